@@ -1,0 +1,30 @@
+//! Generates the types with protox, so that building needs no protoc.
+
+const FILES: [&str; 3] = ["step.proto", "agent.proto", "operator.proto"];
+
+/// Messages that the store or the journal keeps as JSON.
+const STORED: [&str; 5] = ["Assignment", "Order", "Slot", "Permit", "Trouble"];
+
+/// Messages that hold a secret. `lib.rs` gives them a `Debug` that shows none.
+const SECRET: [&str; 4] = ["JoinRequest", "JoinToken", "NewToken", "SecretValue"];
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let path = |name: &str| format!(".towline.v1.{name}");
+    let mut builder = tonic_prost_build::configure()
+        .build_transport(false)
+        // Sorted maps make equal steps encode to equal bytes.
+        .btree_map(".")
+        .bytes(path("Chunk.data"))
+        .skip_debug(SECRET.map(path))
+        .type_attribute(path("Order"), "#[derive(PartialOrd, Ord)]");
+    for name in STORED {
+        builder = builder.type_attribute(
+            path(name),
+            "#[derive(serde::Serialize, serde::Deserialize)] #[serde(default)]",
+        );
+    }
+    for file in FILES {
+        println!("cargo::rerun-if-changed={file}");
+    }
+    Ok(builder.compile_fds(protox::compile(FILES, ["."])?)?)
+}

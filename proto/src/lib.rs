@@ -1,0 +1,30 @@
+//! The wire contract, and the names and digests that both sides check the same way.
+
+mod digest;
+mod name;
+mod step_ext;
+mod token;
+
+pub use digest::Digest;
+pub use generated::*;
+pub use name::{ClusterName, GroupName, Invalid, NodeName};
+pub use step_ext::SealedStep;
+
+#[allow(clippy::all, clippy::unwrap_used)]
+mod generated {
+    tonic::include_proto!("towline.v1");
+}
+
+macro_rules! redacted_debug {
+    ($($name:ident),*) => {$(
+        impl std::fmt::Debug for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_struct(stringify!($name)).finish_non_exhaustive()
+            }
+        }
+    )*};
+}
+redacted_debug!(JoinRequest, JoinToken, NewToken, SecretValue);
+
+/// Where the agent keeps the table of peers, for api-proxy and the boot unit to read.
+pub const PEERS_PATH: &str = "/var/lib/towline-agent/peers";
