@@ -8,7 +8,7 @@ use towline_lab::{Host, KUBERNETES_NEXT, Lab, Run, wait_until};
 
 use crate::{
     compare::{Schedule, Side, compare, median, round},
-    install::{install, load_page},
+    install::{install, load_page, wait_until_ready},
     kubeadm,
     stopwatch::Stopwatch,
 };
@@ -20,7 +20,7 @@ pub fn run(schedule: Schedule) -> Result<Value> {
     let mut figures = compare("upgrade", schedule, |side, lab, hosts| {
         println!("installing, off the clock");
         install(side, lab, hosts, &Stopwatch::start())?;
-        lab.kubectl(&["wait", "--for=condition=Ready", "--timeout=3m", "nodes", "--all"])?;
+        wait_until_ready(lab)?;
 
         println!("upgrading to {KUBERNETES_NEXT}");
         let clock = Stopwatch::start();
