@@ -1,16 +1,34 @@
 //! The one file that an operator writes. Doc comments on its types become the JSON Schema's descriptions.
 
+mod api_names;
 mod components;
+mod example;
 mod fault;
+mod formats;
+mod limits;
+mod read;
+mod report;
+mod schema;
+mod shape;
+mod source;
+mod suggest;
+mod validate;
+mod yaml;
 
 use std::{collections::BTreeMap, net::Ipv4Addr, str::FromStr};
 
 pub use components::*;
+pub use example::example;
 pub use fault::{Fault, KeyPath};
 use ipnet::Ipv4Net;
+pub use limits::*;
+pub use report::{LocatedFault, Report};
+pub use schema::schema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+pub use source::Source;
 use towline_proto::{ClusterName, Digest, GroupName, Invalid, NodeName};
+pub use validate::validate;
 
 use crate::{
     Version,
@@ -31,7 +49,7 @@ pub struct Spec {
     pub api_version: ApiVersion,
     pub kind: Kind,
     /// Tells this cluster from the controller's others.
-    #[schemars(with = "String")]
+    #[schemars(with = "formats::ClusterName")]
     pub name: ClusterName,
     #[serde(default)]
     pub kubernetes: Kubernetes,
@@ -48,9 +66,9 @@ pub struct Spec {
     #[serde(default)]
     pub components: Components,
     #[serde(default)]
-    #[schemars(with = "BTreeMap<String, Group>")]
+    #[schemars(with = "BTreeMap<String, Group>", extend("propertyNames" = {"format": "group-name"}))]
     pub groups: BTreeMap<GroupName, Group>,
-    #[schemars(with = "BTreeMap<String, Node>")]
+    #[schemars(with = "BTreeMap<String, Node>", extend("propertyNames" = {"format": "node-name"}))]
     pub nodes: BTreeMap<NodeName, Node>,
 }
 
@@ -69,7 +87,7 @@ pub enum Kind {
 #[serde(default, deny_unknown_fields)]
 pub struct Kubernetes {
     /// Without it, a new cluster gets the newest release in the catalogue, and keeps it.
-    #[schemars(with = "Option<String>")]
+    #[schemars(with = "Option<formats::Version>")]
     pub version: Option<Version>,
 }
 
@@ -77,11 +95,11 @@ pub struct Kubernetes {
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Network {
     pub plugin: Plugin,
-    #[schemars(with = "String")]
+    #[schemars(with = "formats::Subnet")]
     pub pod_subnet: Ipv4Net,
     /// The prefix length of the range that each node takes from `podSubnet`.
     pub node_prefix: u8,
-    #[schemars(with = "String")]
+    #[schemars(with = "formats::Subnet")]
     pub service_subnet: Ipv4Net,
     pub dns_domain: String,
     /// Accept NetworkPolicy objects although the plugin enforces none.
@@ -127,7 +145,7 @@ pub enum Plugin {
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Api {
     /// Your load balancer, as `host` or `host:port` (6443 by default). It goes into kubeconfigs and certificates.
-    #[schemars(with = "Option<String>")]
+    #[schemars(with = "Option<formats::Endpoint>")]
     pub endpoint: Option<Endpoint>,
     /// More DNS names and IP addresses for the API servers' certificates.
     pub extra_names: Vec<String>,
@@ -178,13 +196,13 @@ pub struct Downloads {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Versions {
-    #[schemars(with = "Option<String>")]
+    #[schemars(with = "Option<formats::Version>")]
     pub etcd: Option<Version>,
-    #[schemars(with = "Option<String>")]
+    #[schemars(with = "Option<formats::Version>")]
     pub containerd: Option<Version>,
-    #[schemars(with = "Option<String>")]
+    #[schemars(with = "Option<formats::Version>")]
     pub runc: Option<Version>,
-    #[schemars(with = "Option<String>")]
+    #[schemars(with = "Option<formats::Version>")]
     pub cni_plugins: Option<Version>,
 }
 
@@ -192,12 +210,12 @@ pub struct Versions {
 #[serde(deny_unknown_fields)]
 pub struct ArtifactRow {
     pub name: Product,
-    #[schemars(with = "String")]
+    #[schemars(with = "formats::Version")]
     pub version: Version,
     pub arch: Arch,
     /// Needed unless the catalogue has this version.
     #[serde(default)]
-    #[schemars(with = "Option<String>")]
+    #[schemars(with = "Option<formats::Digest>")]
     pub sha256: Option<Digest>,
     /// In place of the official address or the mirror's. An archive must have the official layout.
     #[serde(default)]
@@ -224,7 +242,7 @@ pub struct Registry {
 pub struct Group {
     pub labels: BTreeMap<String, Text>,
     /// Each as `key:Effect` or `key=value:Effect`.
-    #[schemars(with = "Vec<String>")]
+    #[schemars(with = "Vec<formats::Taint>")]
     pub taints: Vec<Taint>,
     pub components: Components,
 }
@@ -236,13 +254,13 @@ pub struct Node {
     #[serde(default)]
     pub address: Option<Ipv4Addr>,
     /// `etcd`, `kube_control_plane`, `kube_node`, and any of your own.
-    #[schemars(with = "Vec<String>")]
+    #[schemars(with = "Vec<formats::GroupName>")]
     pub groups: Vec<GroupName>,
     #[serde(default)]
     pub labels: BTreeMap<String, Text>,
     /// Each as `key:Effect` or `key=value:Effect`.
     #[serde(default)]
-    #[schemars(with = "Vec<String>")]
+    #[schemars(with = "Vec<formats::Taint>")]
     pub taints: Vec<Taint>,
     #[serde(default)]
     pub components: Components,
