@@ -3,7 +3,7 @@
 const FILES: [&str; 3] = ["step.proto", "agent.proto", "operator.proto"];
 
 /// Messages that the store or the journal keeps as JSON.
-const STORED: [&str; 5] = ["Assignment", "Order", "Slot", "Permit", "Trouble"];
+const STORED: [&str; 6] = ["Assignment", "Order", "Slot", "Permit", "Trouble", "Repair"];
 
 /// Messages that hold a secret. `lib.rs` gives them a `Debug` that shows none.
 const SECRET: [&str; 4] = ["JoinRequest", "JoinToken", "NewToken", "SecretValue"];
@@ -16,6 +16,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .btree_map(".")
         .bytes(path("Chunk.data"))
         .skip_debug(SECRET.map(path))
+        .type_attribute(path("Tier"), "#[derive(serde::Serialize, serde::Deserialize)] #[serde(rename_all = \"kebab-case\")]")
         .type_attribute(path("Order"), "#[derive(PartialOrd, Ord)]");
     for name in STORED {
         builder = builder.type_attribute(

@@ -1,1 +1,84 @@
-fn main() {}
+//! `towline-agent`: makes a Linux host match its assignment. It knows Linux, and nothing of Kubernetes.
+
+mod api_proxy;
+mod command;
+mod connection;
+mod converge;
+mod facts;
+mod hold;
+mod join;
+mod journal;
+mod paths;
+mod peers;
+mod probe;
+mod resource;
+
+use std::{process::ExitCode, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use clap::{Parser, Subcommand};
+
+use crate::{connection::Identity, converge::Node};
+
+/// Towline's node agent.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Enrol this host with a controller, and start the agent
+    Join(join::Args),
+    /// Make the agent leave this host alone while you work on it, until `release`
+    Hold {
+        /// Shown in `towline status`
+        #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
+        reason: String,
+    },
+    /// End a hold
+    Release,
+    /// Run the agent (towline-agent.service does this)
+    Run,
+    /// Balance local connections over the API servers that are ready (api-proxy.service does this)
+    ApiProxy(api_proxy::Args),
+    /// Put back the kernel settings, links and routes that a reboot loses (towline-network.service does this)
+    Restore,
+}
+
+fn main() -> ExitCode {
+    match run(Cli::parse().command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> Result<()> {
+    let needs_root = !matches!(command, Command::ApiProxy(_));
+    ensure!(!needs_root || nix::unistd::geteuid().is_root(), "towline-agent needs root; run it with sudo");
+    towline_common::log_to_stderr();
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    // Longer than the pause between checks, so that an idle agent does not keep making threads.
+    runtime.enable_all().thread_keep_alive(Duration::from_secs(15)).build()?.block_on(async {
+        match command {
+            Command::Join(args) => join::join(args).await,
+            Command::Hold { reason } => hold::begin(&reason),
+            Command::Release => hold::end(),
+            Command::Run => serve().await,
+            Command::ApiProxy(args) => api_proxy::serve(args).await,
+            Command::Restore => converge::restore(),
+        }
+    })
+}
+
+async fn serve() -> Result<()> {
+    let _sole = paths::lock()?;
+    let identity = Identity::read()?.context("this host has not joined a cluster; run `towline-agent join TOKEN`")?;
+    let node = Node::open()?;
+    tokio::try_join!(converge::run(node.clone()), connection::run(identity, node)).map(drop)
+}

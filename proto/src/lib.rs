@@ -25,6 +25,3 @@ macro_rules! redacted_debug {
     )*};
 }
 redacted_debug!(JoinRequest, JoinToken, NewToken, SecretValue);
-
-/// Where the agent keeps the table of peers, for api-proxy and the boot unit to read.
-pub const PEERS_PATH: &str = "/var/lib/towline-agent/peers";

@@ -1,0 +1,98 @@
+//! The agent's side of the connection. It always dials, and nothing that a step does can block it.
+
+mod controller;
+mod identity;
+mod tunnel;
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context, Result};
+pub use controller::{Controller, Unanswered};
+pub use identity::Identity;
+use tokio::{sync::mpsc, time};
+use tokio_stream::{
+    StreamExt,
+    wrappers::{ReceiverStream, WatchStream},
+};
+use towline_common::{
+    backoff::{Backoff, jitter},
+    blocking,
+    dial::explain,
+};
+use towline_proto::{Empty, FromAgent, Hello, Survey, from_agent, resource, to_agent};
+
+use crate::{converge::Node, facts};
+
+const HEARTBEAT: Duration = Duration::from_secs(15);
+const RETRY: Backoff = Backoff::up_to(Duration::from_secs(5));
+
+/// Keeps a session open for as long as the agent runs.
+pub async fn run(mut identity: Identity, node: Arc<Node>) -> Result<()> {
+    let instance_id = format!("{:016x}", fastrand::u64(..));
+    let (mut backoff, mut said) = (RETRY, String::new());
+    loop {
+        let began = time::Instant::now();
+        let ended = session(&mut identity, &node, &instance_id).await;
+        node.controller.send_replace(None);
+        if began.elapsed() > HEARTBEAT {
+            (backoff, said) = (RETRY, String::new());
+        }
+        if let Err(error) = ended.map_err(|error| format!("{error:#}"))
+            && error != said
+        {
+            tracing::warn!("{error}; trying again");
+            said = error;
+        }
+        backoff.wait().await;
+    }
+}
+
+/// Returns without an error when the agent's certificate is due, so that the next session renews it.
+async fn session(identity: &mut Identity, node: &Arc<Node>, instance_id: &str) -> Result<()> {
+    if let Err(error) = identity.renew_if_due().await {
+        tracing::warn!("cannot renew the agent's certificate: {error:#}");
+    }
+    let renew_at = time::Instant::now() + Duration::from_secs(600);
+    let controller = Controller::dial(identity.credentials.clone()).await?;
+    let hello = from_agent::Kind::Hello(Hello {
+        version: env!("CARGO_PKG_VERSION").into(),
+        capabilities: resource::Kind::ON_NODES.map(String::from).into(),
+        instance_id: instance_id.into(),
+        boot_id: std::fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().into(),
+        held: node.journal.borrow().assignment.order,
+    });
+    let (outbox, queued) = mpsc::channel(8);
+    let reports = WatchStream::new(node.report.subscribe()).map(from_agent::Kind::Report);
+    let messages = tokio_stream::once(hello).chain(reports.merge(ReceiverStream::new(queued)));
+    let opened = controller.client().session(messages.map(|kind| FromAgent { kind: Some(kind) })).await;
+    let mut inbox = opened.map_err(explain)?.into_inner();
+    tracing::info!("connected to the controller as {}", identity.node);
+    node.controller.send_replace(Some(controller.clone()));
+
+    let mut heartbeat = time::interval_at(time::Instant::now() + jitter(HEARTBEAT), HEARTBEAT);
+    loop {
+        let message = tokio::select! {
+            message = inbox.message() => message.map_err(explain)?.context("the controller ended the session")?.kind,
+            _ = heartbeat.tick() => Some(to_agent::Kind::Ping(Empty {})),
+        };
+        match message {
+            Some(to_agent::Kind::Assignment(assignment)) => drop(node.offered.send_replace(assignment)),
+            Some(to_agent::Kind::Peers(peers)) => drop(node.offered_peers.send_replace(Some(peers))),
+            Some(to_agent::Kind::Survey(survey)) => drop(tokio::spawn(answer(survey, outbox.clone()))),
+            Some(to_agent::Kind::OpenTunnel(open)) => drop(tokio::spawn(tunnel::open(open, node.clone(), controller.clone()))),
+            // A full outbox holds messages that say as much as a heartbeat would.
+            Some(to_agent::Kind::Ping(empty)) => drop(outbox.try_send(from_agent::Kind::Heartbeat(empty))),
+            None => {}
+        }
+        if time::Instant::now() > renew_at && identity.is_due() {
+            return Ok(());
+        }
+    }
+}
+
+async fn answer(survey: Survey, outbox: mpsc::Sender<from_agent::Kind>) {
+    match blocking(move || facts::gather(&survey)).await {
+        Ok(facts) => drop(outbox.send(from_agent::Kind::Facts(facts)).await),
+        Err(error) => tracing::warn!("cannot gather facts: {error:#}"),
+    }
+}

@@ -1,0 +1,101 @@
+//! Decides whether a new process is healthy. While what it depends on is down, the answer is "not yet", never "no".
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use tokio::time::{Instant, sleep};
+use towline_common::blocking;
+use towline_proto::{SealedStep, StepState};
+
+use super::{
+    trouble,
+    worker::{Task, Worker},
+};
+use crate::{probe, resource::unit};
+
+/// Programs announce readiness to nobody, so they are asked this often.
+const POLL: Duration = Duration::from_millis(50);
+
+/// How often the slower questions are asked: is it crashing, and is its dependency up?
+const REVIEW: Duration = Duration::from_secs(1);
+
+/// A process that has died this often will not get better by the deadline.
+const CRASHES: u32 = 3;
+
+/// How long a process that replaces a healthy one must stay up. Some answer their probe and then exit.
+const STEADY: Duration = Duration::from_secs(1);
+
+impl Worker {
+    /// `None` if a new assignment came first.
+    pub async fn start_and_confirm(&self, task: &Task, step: &Arc<SealedStep>, restart: bool) -> Option<Result<()>> {
+        let starting = step.clone();
+        let started = blocking(move || starting.unit().map_or(Ok(()), |it| unit::start(it, restart))).await;
+        if let Err(error) = started {
+            // A unit that exits before it says that it is ready fails its start, and systemd tries again.
+            tracing::warn!("{}: {error:#}", self.name);
+            if !unit_state(step).await.is_ok_and(|state| state.is_some_and(|state| !state.stopped && !state.active)) {
+                return Some(Err(error));
+            }
+        }
+        let steady = if restart && self.record().running.is_some() { STEADY } else { Duration::ZERO };
+        self.unless_superseded(task, self.confirm(task, step, steady)).await
+    }
+
+    async fn confirm(&self, task: &Task, step: &Arc<SealedStep>, steady: Duration) -> Result<()> {
+        let timeout = Duration::from_secs(step.timeout.into());
+        let (mut deadline, mut review_at, mut forgiven) = (Instant::now() + timeout, Instant::now() + REVIEW, 0);
+        loop {
+            let Err(error) = check(step, steady).await else { return Ok(()) };
+            if Instant::now() >= review_at {
+                let state = unit_state(step).await?;
+                let (crashes, given_up) = state.map_or((0, false), |state| (state.restarts, state.failed));
+                if let Err(down) = dependency(step).await {
+                    (deadline, forgiven) = (Instant::now() + timeout, crashes);
+                    self.report(task, StepState::Blocked, Some(trouble(down)));
+                } else if given_up || crashes >= forgiven + CRASHES {
+                    return Err(error.context("it keeps exiting"));
+                } else if Instant::now() > deadline {
+                    return Err(error.context(format!("it was not healthy after {} s", timeout.as_secs())));
+                } else {
+                    self.report(task, StepState::Starting, None);
+                }
+                review_at = Instant::now() + REVIEW;
+            }
+            sleep(POLL).await;
+        }
+    }
+
+    pub async fn until_healthy(&self, step: &Arc<SealedStep>) {
+        while check(step, STEADY).await.is_err() {
+            sleep(REVIEW).await;
+        }
+    }
+}
+
+/// The probe passes, and it is the unit's own process that passed it.
+async fn check(step: &Arc<SealedStep>, steady: Duration) -> Result<()> {
+    passes_probe(step).await?;
+    let Some(first) = unit_state(step).await? else { return Ok(()) };
+    ensure!(first.active, "its unit is not running");
+    if !steady.is_zero() {
+        sleep(steady).await;
+        let later = unit_state(step).await?.ok_or_else(|| anyhow!("the step has no unit"))?;
+        ensure!(later.active && later.invocation == first.invocation, "it exited soon after it started");
+    }
+    Ok(())
+}
+
+pub async fn passes_probe(step: &SealedStep) -> Result<()> {
+    let Some(probe) = &step.probe else { return Ok(()) };
+    probe::run(probe).await
+}
+
+async fn dependency(step: &SealedStep) -> Result<()> {
+    let Some(dependency) = &step.dependency else { return Ok(()) };
+    probe::dependency(dependency).await
+}
+
+async fn unit_state(step: &Arc<SealedStep>) -> Result<Option<unit::State>> {
+    let step = step.clone();
+    blocking(move || step.unit().map(unit::state).transpose()).await.context("cannot ask systemd")
+}

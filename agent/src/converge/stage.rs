@@ -1,0 +1,124 @@
+//! Keeps every step that the node has or will have staged: downloads new ones, renews certificates that are due, and
+//! replaces programs that were swapped.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use tokio::time::{self, Instant};
+use towline_common::{
+    backoff::Backoff,
+    cache::{self, Cache},
+};
+use towline_proto::{Digest, Trouble};
+
+use super::{Node, tend};
+use crate::{connection::Unanswered, hold, journal, paths, resource};
+
+/// One step downloads while another is unpacked and synced. More would only delay the most urgent.
+const AT_ONCE: usize = 2;
+
+struct Failure {
+    trouble: Trouble,
+    backoff: Backoff,
+    retry_at: Instant,
+}
+
+pub async fn run(node: &Node) {
+    let downloads = &Cache::new(paths::DOWNLOADS);
+    let mut journal = node.journal.subscribe();
+    let (mut staged, mut busy) = (BTreeSet::new(), BTreeSet::new());
+    let mut failures: BTreeMap<Digest, Failure> = BTreeMap::new();
+    let mut work = FuturesUnordered::new();
+    let mut recheck = time::interval(tend::PERIOD);
+    loop {
+        let wanted: Vec<Digest> = {
+            let journal = journal.borrow_and_update();
+            journal::named_by(&journal.assignment).chain(journal.steps.values().filter_map(|it| it.running)).collect()
+        };
+        staged.retain(|digest| wanted.contains(digest));
+        failures.retain(|digest, _| wanted.contains(digest));
+        for &digest in &wanted {
+            let cooling = failures.get(&digest).is_some_and(|failure| failure.retry_at > Instant::now());
+            if staged.contains(&digest) || busy.contains(&digest) || cooling {
+                continue;
+            }
+            if is_staged(node, digest) {
+                staged.insert(digest);
+                failures.remove(&digest);
+            } else if busy.len() < AT_ONCE && hold::reason().is_none() {
+                busy.insert(digest);
+                work.push(async move { (digest, stage(node, digest, downloads).await) });
+            }
+        }
+        node.report(|report| {
+            report.staged = staged.iter().map(Digest::to_string).collect();
+            report.staging = failures.values().map(|failure| &failure.trouble).max_by_key(|it| it.fatal).cloned();
+        });
+
+        let next_retry = failures.values().map(|failure| failure.retry_at).filter(|&at| at > Instant::now()).min();
+        tokio::select! {
+            Some((digest, result)) = work.next() => {
+                busy.remove(&digest);
+                let earlier = failures.remove(&digest);
+                match result {
+                    Ok(()) => drop(staged.insert(digest)),
+                    Err(error) => {
+                        tracing::warn!("{error:#}");
+                        let mut backoff = earlier.map_or(Backoff::up_to(Duration::from_secs(10)), |it| it.backoff);
+                        let retry_at = Instant::now() + backoff.delay();
+                        failures.insert(digest, Failure { trouble: trouble(&error), backoff, retry_at });
+                    }
+                }
+            }
+            _ = journal.changed() => {}
+            _ = recheck.tick() => {
+                staged.retain(|&digest| is_staged(node, digest));
+                if busy.is_empty() {
+                    release_memory();
+                }
+            }
+            () = time::sleep_until(next_retry.unwrap_or_else(Instant::now)), if next_retry.is_some() => {}
+        }
+    }
+}
+
+fn is_staged(node: &Node, digest: Digest) -> bool {
+    node.step(digest).is_ok_and(|step| resource::is_staged(&step))
+}
+
+async fn stage(node: &Node, digest: Digest, downloads: &Cache) -> Result<()> {
+    let controller = node.connected().await?;
+    if node.step(digest).is_err() {
+        node.learn(controller.steps(&[digest]).await?).await?;
+    }
+    let step = node.step(digest)?;
+    let staged = resource::stage(&step, &controller, downloads).await;
+    for repair in staged.with_context(|| format!("cannot stage {}", step.name))? {
+        node.note_repair(&step.name, repair).await?;
+    }
+    tracing::info!("{}: staged", step.name);
+    Ok(())
+}
+
+/// Trouble with the controller or the network passes by itself, or is the controller's to report. The rest needs a
+/// person.
+pub fn trouble(error: &anyhow::Error) -> Trouble {
+    let passing = |cause: &(dyn std::error::Error + 'static)| {
+        cause.is::<Unanswered>() || matches!(cause.downcast_ref(), Some(cache::Error::Interrupted(_) | cache::Error::Refused(_)))
+    };
+    Trouble { fatal: !error.chain().any(passing), ..super::trouble(error) }
+}
+
+/// Downloads leave megabytes free in the middle of the heap, which glibc would keep for good.
+fn release_memory() {
+    #[cfg(target_env = "gnu")]
+    #[allow(unsafe_code)]
+    // SAFETY: malloc_trim takes no pointer, and is safe to call from any thread.
+    unsafe {
+        nix::libc::malloc_trim(0);
+    }
+}

@@ -1,0 +1,105 @@
+//! What the controller needs to know of a host before it changes anything there. Gathering them changes nothing.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    net::{IpAddr, SocketAddr},
+    path::Path,
+};
+
+use anyhow::Result;
+use towline_proto::{Facts, Survey};
+
+use crate::{
+    command,
+    resource::{kernel, unit},
+};
+
+pub fn has_systemd() -> bool {
+    Path::new("/run/systemd/system").is_dir()
+}
+
+pub fn gather(survey: &Survey) -> Result<Facts> {
+    let system = nix::sys::utsname::uname()?;
+    let missing = survey.modules.iter().filter(|module| !kernel::is_available(module));
+    let glibc = command::run(&["getconf", "GNU_LIBC_VERSION"]).unwrap_or_default();
+    Ok(Facts {
+        survey: survey.id,
+        hostname: system.nodename().to_string_lossy().to_lowercase(),
+        architecture: std::env::consts::ARCH.into(),
+        os: os_name().unwrap_or_else(|| "Linux".into()),
+        kernel: system.release().to_string_lossy().into(),
+        systemd: has_systemd(),
+        cgroup_version: if Path::new("/sys/fs/cgroup/cgroup.controllers").exists() { 2 } else { 1 },
+        systemd_resolved: Path::new("/run/systemd/resolve/resolv.conf").exists(),
+        glibc: glibc.trim().trim_start_matches("glibc ").into(),
+        addresses: addresses()?,
+        listening: ["/proc/net/tcp", "/proc/net/tcp6"].into_iter().flat_map(listening).collect(),
+        free_bytes: survey.disks.iter().filter_map(|path| Some((path.clone(), free_bytes(path)?))).collect(),
+        present_paths: survey.paths.iter().filter(|path| holds_something(path)).cloned().collect(),
+        active_units: unit::active_among(&survey.units)?,
+        missing_modules: missing.map(|module| module.name.clone()).collect(),
+        unix_millis: towline_common::unix_millis(),
+    })
+}
+
+fn os_name() -> Option<String> {
+    let release = fs::read_to_string("/etc/os-release").ok()?;
+    Some(release.lines().find_map(|line| line.strip_prefix("PRETTY_NAME="))?.trim_matches('"').into())
+}
+
+/// The MTU behind each IPv4 address.
+fn addresses() -> Result<BTreeMap<String, u32>> {
+    let with_mtu = |entry: nix::ifaddrs::InterfaceAddress| {
+        let address = entry.address?.as_sockaddr_in()?.ip();
+        let link = entry.interface_name.split(':').next()?;
+        let mtu = fs::read_to_string(format!("/sys/class/net/{link}/mtu")).ok()?.trim().parse().ok()?;
+        Some((address.to_string(), mtu))
+    };
+    Ok(nix::ifaddrs::getifaddrs()?.filter_map(with_mtu).collect())
+}
+
+fn listening(table: &str) -> Vec<String> {
+    let table = fs::read_to_string(table).unwrap_or_default();
+    table.lines().filter_map(listener).map(|socket| socket.to_string()).collect()
+}
+
+/// One row of `/proc/net/tcp` or `tcp6`, if it is of a listening socket.
+fn listener(row: &str) -> Option<SocketAddr> {
+    let [_, local, _, "0A", ..] = *row.split_whitespace().collect::<Vec<_>>() else { return None };
+    let (address, port) = local.split_once(':')?;
+    let mut bytes = Vec::new();
+    for start in (0..address.len()).step_by(8) {
+        bytes.extend(u32::from_str_radix(address.get(start..start + 8)?, 16).ok()?.to_ne_bytes());
+    }
+    let v4 = <[u8; 4]>::try_from(&*bytes).map(IpAddr::from);
+    let address = v4.or_else(|_| <[u8; 16]>::try_from(&*bytes).map(IpAddr::from)).ok()?;
+    Some(SocketAddr::new(address, u16::from_str_radix(port, 16).ok()?))
+}
+
+/// Of the file system that `path` is on, or would be.
+fn free_bytes(path: &str) -> Option<u64> {
+    let stats = Path::new(path).ancestors().find_map(|path| nix::sys::statvfs::statvfs(path).ok())?;
+    Some(stats.blocks_available().saturating_mul(stats.fragment_size()))
+}
+
+/// An empty directory, or a freshly formatted disk mounted there, is no sign of anything.
+fn holds_something(path: &str) -> bool {
+    match fs::read_dir(path) {
+        Ok(entries) => entries.flatten().any(|entry| entry.file_name() != "lost+found"),
+        Err(_) => Path::new(path).exists(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+
+    use super::*;
+
+    #[test]
+    fn a_listening_port_is_seen_with_its_address() {
+        let socket = TcpListener::bind("127.0.0.1:0").unwrap();
+        assert!(listening("/proc/net/tcp").contains(&socket.local_addr().unwrap().to_string()));
+    }
+}

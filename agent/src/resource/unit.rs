@@ -1,0 +1,133 @@
+//! systemd units. Converging one writes and enables it; starting it is a separate, deliberate act.
+
+use std::{collections::HashMap, path::Path};
+
+use anyhow::Result;
+use towline_proto::{File, Symlink, Unit};
+
+use super::{Drift, Resource, file};
+use crate::command::run;
+
+const DIRECTORY: &str = "/etc/systemd/system";
+
+/// The link is what `systemctl enable` would make, without the reload that it costs.
+fn parts(unit: &Unit) -> (File, Symlink) {
+    let target = format!("{DIRECTORY}/{}", unit.name);
+    let link = Symlink { path: format!("{DIRECTORY}/multi-user.target.wants/{}", unit.name), target: target.clone() };
+    (file::text(target, 0o644, &unit.text), link)
+}
+
+impl Resource for Unit {
+    fn observe(&self) -> Result<Drift> {
+        let (file, link) = parts(self);
+        Ok(file.observe()?.or(link.observe()?.map(|_| format!("{} was disabled", self.name))))
+    }
+
+    fn converge(&self) -> Result<()> {
+        let (file, link) = parts(self);
+        let replacing = Path::new(&file.path).symlink_metadata().is_ok();
+        file.converge()?;
+        link.converge()?;
+        // systemd finds a new unit by itself.
+        if replacing { reload() } else { Ok(()) }
+    }
+
+    fn claim(&self) -> Result<()> {
+        parts(self).0.claim()
+    }
+
+    fn keep(&self) -> Result<Option<std::path::PathBuf>> {
+        parts(self).0.keep()
+    }
+
+    fn remove(&self) -> Result<()> {
+        let (file, link) = parts(self);
+        if state(self)?.loaded {
+            run(&["systemctl", "stop", "--", &self.name])?;
+        }
+        link.remove()?;
+        file.remove()?;
+        reload()
+    }
+}
+
+fn reload() -> Result<()> {
+    run(&["systemctl", "daemon-reload"]).map(drop)
+}
+
+#[derive(Debug)]
+pub struct State {
+    loaded: bool,
+    needs_reload: bool,
+    /// Running, or a one-shot job that succeeded.
+    pub active: bool,
+    /// systemd has given up on it.
+    pub failed: bool,
+    /// Stopped, and not about to be started again.
+    pub stopped: bool,
+    /// Times that it has died and been started again since anyone last started it.
+    pub restarts: u32,
+    /// Differs for each run of the unit.
+    pub invocation: String,
+}
+
+pub fn state(unit: &Unit) -> Result<State> {
+    let properties = "--property=LoadState,NeedDaemonReload,ActiveState,Result,NRestarts,InvocationID";
+    let shown = run(&["systemctl", "show", properties, "--", &unit.name])?;
+    let values: HashMap<_, _> = shown.lines().filter_map(|line| line.split_once('=')).collect();
+    let value = |key| values.get(key).copied().unwrap_or_default();
+    Ok(State {
+        loaded: value("LoadState") == "loaded",
+        needs_reload: value("NeedDaemonReload") == "yes",
+        active: value("ActiveState") == "active" || is_job(unit) && (value("ActiveState"), value("Result")) == ("inactive", "success"),
+        failed: value("ActiveState") == "failed",
+        stopped: matches!(value("ActiveState"), "inactive" | "failed"),
+        restarts: value("NRestarts").parse().unwrap_or(0),
+        invocation: value("InvocationID").into(),
+    })
+}
+
+/// A unit that runs and ends, such as the service behind a timer. Being stopped is its normal state.
+pub fn is_job(unit: &Unit) -> bool {
+    let says = |key, values: &[&str]| {
+        let mut settings = unit.text.lines().filter_map(|line| line.split_once('='));
+        settings.any(|(found, value)| found.trim() == key && values.contains(&value.trim()))
+    };
+    says("Type", &["oneshot"]) && !says("RemainAfterExit", &["yes", "true", "on", "1"])
+}
+
+/// systemd keeps this link while a unit runs. Looking costs no process, which matters to an idle agent.
+pub fn seems_active(unit: &Unit) -> bool {
+    is_job(unit) || Path::new("/run/systemd/units").join(format!("invocation:{}", unit.name)).is_symlink()
+}
+
+/// Returns once the old process is gone and the new one has been started. Whether it stays up is the probe's to say.
+pub fn start(unit: &Unit, restart: bool) -> Result<()> {
+    let state = state(unit)?;
+    if state.needs_reload || !state.loaded {
+        reload()?;
+    }
+    run(&["systemctl", if restart { "restart" } else { "start" }, "--", &unit.name]).map(drop)
+}
+
+/// The last few distinct lines that the unit's processes wrote since `since`, in Unix seconds.
+pub fn log_tail(unit: &Unit, since: i64) -> String {
+    let (of_unit, since) = (format!("_SYSTEMD_UNIT={}", unit.name), format!("--since=@{since}"));
+    let log = run(&["journalctl", "--quiet", "--output=cat", "--lines=40", &since, &of_unit]).unwrap_or_default();
+    let mut tail: Vec<String> = Vec::new();
+    for line in log.lines().rev().filter(|line| !line.trim().is_empty()).map(|line| format!("{line:.600}")) {
+        if tail.len() < 6 && !tail.contains(&line) {
+            tail.insert(0, line);
+        }
+    }
+    tail.join("\n")
+}
+
+pub fn active_among(units: &[String]) -> Result<Vec<String>> {
+    if units.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut argv = vec!["systemctl", "list-units", "--plain", "--no-legend", "--state=active,activating", "--"];
+    argv.extend(units.iter().map(String::as_str));
+    Ok(run(&argv)?.lines().filter_map(|line| line.split_whitespace().next().map(String::from)).collect())
+}

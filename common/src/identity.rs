@@ -1,0 +1,115 @@
+//! Keys and certificates as their holder sees them.
+
+use std::fmt;
+
+use anyhow::{Context, Result};
+use rcgen::{CertificateParams, KeyPair};
+use serde::{Deserialize, Serialize};
+
+use crate::durable::Document;
+
+/// A private key in PEM. It has no `Display`, and its `Debug` shows nothing.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Key(String);
+
+impl Key {
+    /// ECDSA P-256.
+    pub fn generate() -> Result<Self> {
+        Ok(Self(KeyPair::generate()?.serialize_pem()))
+    }
+
+    pub fn from_pem(pem: Vec<u8>) -> Result<Self> {
+        Ok(Self(String::from_utf8(pem).ok().context("a private key is not PEM")?))
+    }
+
+    pub fn reveal(&self) -> &str {
+        &self.0
+    }
+
+    pub fn pair(&self) -> Result<KeyPair> {
+        KeyPair::from_pem(&self.0).context("a private key is damaged")
+    }
+
+    /// A signing request that proves this key and asks for nothing: the controller decides the names.
+    pub fn request(&self) -> Result<Vec<u8>> {
+        Ok(CertificateParams::default().serialize_request(&self.pair()?)?.der().to_vec())
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Key(..)")
+    }
+}
+
+/// All that an agent or an operator needs to call the controller.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Credentials {
+    /// Each as `host:port`.
+    pub controllers: Vec<String>,
+    pub trust: String,
+    pub certificate: String,
+    pub key: Key,
+}
+
+impl Document for Credentials {
+    const FORMAT: u32 = 1;
+}
+
+/// A certificate's life, in Unix seconds.
+#[derive(Debug, Clone, Copy)]
+pub struct Validity {
+    pub from: i64,
+    pub until: i64,
+}
+
+impl Validity {
+    pub fn of(certificate_pem: &[u8]) -> Result<Self> {
+        let (_, pem) = x509_parser::pem::parse_x509_pem(certificate_pem).context("a certificate is not PEM")?;
+        let certificate = pem.parse_x509().context("a certificate is damaged")?;
+        let validity = certificate.validity();
+        Ok(Self { from: validity.not_before.timestamp(), until: validity.not_after.timestamp() })
+    }
+
+    /// Renewal at half life leaves months in hand should the controller then go away.
+    pub fn is_due(self) -> bool {
+        crate::unix_seconds() > self.from.midpoint(self.until)
+    }
+}
+
+/// Whom one of Towline's own certificates names.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Principal {
+    Node { cluster: towline_proto::ClusterName, node: towline_proto::NodeName },
+    Operator { name: String },
+}
+
+impl Principal {
+    const NODES: &str = "towline:nodes";
+    const OPERATORS: &str = "towline:operators";
+
+    /// The subject's organisation and common name.
+    pub fn subject(&self) -> (&'static str, String) {
+        match self {
+            Self::Node { cluster, node } => (Self::NODES, format!("{cluster}/{node}")),
+            Self::Operator { name } => (Self::OPERATORS, name.clone()),
+        }
+    }
+
+    /// Reads a DER certificate, giving also the digest of its public key. Verifying it is the caller's job.
+    pub fn of(der: &[u8]) -> Option<(Self, towline_proto::Digest)> {
+        let (_, certificate) = x509_parser::parse_x509_certificate(der).ok()?;
+        let subject = certificate.subject();
+        let name = subject.iter_common_name().next()?.as_str().ok()?;
+        let principal = match subject.iter_organization().next()?.as_str().ok()? {
+            Self::NODES => {
+                let (cluster, node) = name.split_once('/')?;
+                Self::Node { cluster: cluster.parse().ok()?, node: node.parse().ok()? }
+            }
+            Self::OPERATORS => Self::Operator { name: name.into() },
+            _ => return None,
+        };
+        Some((principal, towline_proto::Digest::of(&certificate.public_key().subject_public_key.data)))
+    }
+}

@@ -1,0 +1,73 @@
+use std::{fs, sync::Mutex};
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use towline_common::{
+    cache::{Body, Cache, Error, Source},
+    lock,
+};
+use towline_proto::Digest;
+
+const CONTENT: &[u8] = b"0123456789abcdefghij";
+
+/// Breaks each connection after `cut` bytes, and notes where each was asked to start.
+struct Flaky {
+    cut: usize,
+    resumes: bool,
+    asked: Mutex<Vec<u64>>,
+}
+
+fn source(cut: usize, resumes: bool) -> Flaky {
+    Flaky { cut, resumes, asked: Mutex::default() }
+}
+
+impl Source for Flaky {
+    async fn open(&self, offset: u64) -> Result<Body, Error> {
+        lock(&self.asked).push(offset);
+        let offset = if self.resumes { offset } else { 0 };
+        let rest = &CONTENT[offset as usize..];
+        let mut chunks = vec![Ok(Bytes::from_static(&rest[..rest.len().min(self.cut)]))];
+        if rest.len() > self.cut {
+            chunks.push(Err(Error::Interrupted("connection reset".into())));
+        }
+        Ok(Body { offset, chunks: stream::iter(chunks).boxed() })
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cut_download_resumes_where_it_stopped_and_is_never_repeated() {
+    let dir = tempfile::tempdir().unwrap();
+    let (entry, source) = (Cache::new(dir.path()).entry(Digest::of(CONTENT)).await, source(8, true));
+    entry.fill(&source).await.unwrap();
+    entry.fill(&source).await.unwrap();
+    assert_eq!(fs::read(entry.path()).unwrap(), CONTENT);
+    assert_eq!(*lock(&source.asked), [0, 8, 16]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_source_that_never_gets_further_is_given_up_and_yields_no_file() {
+    let dir = tempfile::tempdir().unwrap();
+    let entry = Cache::new(dir.path()).entry(Digest::of(CONTENT)).await;
+    assert_eq!(entry.fill(&source(8, false)).await.unwrap_err().to_string(), "connection reset");
+    assert!(!entry.path().exists());
+    entry.fill(&source(100, false)).await.unwrap();
+    assert_eq!(fs::read(entry.path()).unwrap(), CONTENT);
+}
+
+#[tokio::test]
+async fn a_wrong_digest_names_both_and_leaves_nothing() {
+    let dir = tempfile::tempdir().unwrap();
+    let entry = Cache::new(dir.path()).entry(Digest::of("other")).await;
+    let error = entry.fill(&source(100, true)).await.unwrap_err().to_string();
+    assert!(error.contains(&Digest::of("other").to_string()) && error.contains(&Digest::of(CONTENT).to_string()));
+    assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 0);
+}
+
+#[tokio::test]
+async fn a_damaged_part_from_before_a_crash_only_costs_a_second_try() {
+    let dir = tempfile::tempdir().unwrap();
+    let entry = Cache::new(dir.path()).entry(Digest::of(CONTENT)).await;
+    fs::write(entry.path().with_extension("part"), [0; 5]).unwrap();
+    entry.fill(&source(100, true)).await.unwrap();
+    assert_eq!(fs::read(entry.path()).unwrap(), CONTENT);
+}
