@@ -16,13 +16,14 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .btree_map(".")
         .bytes(path("Chunk.data"))
         .skip_debug(SECRET.map(path))
-        .type_attribute(path("Tier"), "#[derive(serde::Serialize, serde::Deserialize)] #[serde(rename_all = \"kebab-case\")]")
+        .type_attribute(
+            path("Tier"),
+            "#[derive(serde::Serialize, serde::Deserialize)] #[serde(rename_all = \"kebab-case\")]",
+        )
         .type_attribute(path("Order"), "#[derive(PartialOrd, Ord)]");
     for name in STORED {
-        builder = builder.type_attribute(
-            path(name),
-            "#[derive(serde::Serialize, serde::Deserialize)] #[serde(default)]",
-        );
+        builder =
+            builder.type_attribute(path(name), "#[derive(serde::Serialize, serde::Deserialize)] #[serde(default)]");
     }
     for file in FILES {
         println!("cargo::rerun-if-changed={file}");

@@ -78,7 +78,8 @@ async fn enrol(token: &JoinToken, args: &Args) -> Result<Identity> {
         }
     };
     let controllers = token.controllers.clone();
-    let identity = Identity::new(&token.id, Credentials { controllers, trust: signed.trust, certificate: signed.pem, key })?;
+    let identity =
+        Identity::new(&token.id, Credentials { controllers, trust: signed.trust, certificate: signed.pem, key })?;
     identity.write()?;
     durable::remove(&key_path)?;
     Ok(identity)
@@ -91,7 +92,9 @@ async fn reach(token: &JoinToken, wait: bool) -> Result<Connection> {
         match dial::dial(&token.controllers, tls::pinned(pin)?).await {
             Ok(connection) => return Ok(connection),
             Err(error) if !wait => {
-                bail!("{error}\n  fix: start `towline serve` and open its port to this host, or pass --wait to keep trying")
+                bail!(
+                    "{error}\n  fix: start `towline serve` and open its port to this host, or pass --wait to keep trying"
+                )
             }
             Err(error) if said != error.to_string() => {
                 said = error.to_string();

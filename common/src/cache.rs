@@ -103,7 +103,8 @@ impl Entry {
 
     async fn download(&self, source: &impl Source) -> Result<(), (Error, Resumed)> {
         let (directory, path) = (self.directory.clone(), self.partial_path());
-        let mut partial = self.on_disk(move || Partial::open(&directory, &path)).await.map_err(|e| (e, Resumed(false)))?;
+        let mut partial =
+            self.on_disk(move || Partial::open(&directory, &path)).await.map_err(|e| (e, Resumed(false)))?;
         let resumed = Resumed(partial.length > 0);
         let download = async {
             let (mut tries, mut furthest, mut backoff) = (0, partial.length, Backoff::up_to(Duration::from_secs(5)));
@@ -161,7 +162,10 @@ impl Entry {
         Ok((partial?, outcome))
     }
 
-    async fn on_disk<T: Send + 'static>(&self, work: impl FnOnce() -> io::Result<T> + Send + 'static) -> Result<T, Error> {
+    async fn on_disk<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> io::Result<T> + Send + 'static,
+    ) -> Result<T, Error> {
         let result = tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| Err(error.into()));
         result.map_err(|cause| Error::Disk { directory: self.directory.clone(), cause })
     }

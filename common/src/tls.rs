@@ -84,7 +84,8 @@ impl ServerCertVerifier for Pinned {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(chain.iter().filter(|ca| Digest::of(ca) == self.pin).cloned());
         let stranger = |_| rustls::Error::General("this is not the controller that made the token".into());
-        let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build().map_err(stranger)?;
+        let verifier =
+            WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build().map_err(stranger)?;
         verifier.verify_server_cert(leaf, &[], name, ocsp, now)
     }
 

@@ -21,22 +21,17 @@ impl Invalid {
 
 fn is_dns_label(text: &str) -> bool {
     let edges = !text.is_empty() && !text.starts_with('-') && !text.ends_with('-');
-    edges
-        && text.len() <= 63
-        && text.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-')
+    edges && text.len() <= 63 && text.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-')
 }
 
 /// At most 63 bytes, since it is also the value of the label `kubernetes.io/hostname`. A name that reads as an
 /// IP address would be one in a certificate.
 fn is_node_name(text: &str) -> bool {
-    text.len() <= 63
-        && text.split('.').all(is_dns_label)
-        && text.parse::<std::net::IpAddr>().is_err()
+    text.len() <= 63 && text.split('.').all(is_dns_label) && text.parse::<std::net::IpAddr>().is_err()
 }
 
 fn is_group_name(text: &str) -> bool {
-    (1..=63).contains(&text.len())
-        && text.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_' || b == b'-')
+    (1..=63).contains(&text.len()) && text.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_' || b == b'-')
 }
 
 macro_rules! name {
@@ -49,11 +44,7 @@ macro_rules! name {
             type Err = Invalid;
 
             fn from_str(text: &str) -> Result<Self, Invalid> {
-                if $valid(text) {
-                    Ok(Self(text.into()))
-                } else {
-                    Err(Invalid::new(text, $kind, $fix))
-                }
+                if $valid(text) { Ok(Self(text.into())) } else { Err(Invalid::new(text, $kind, $fix)) }
             }
         }
 
@@ -116,9 +107,7 @@ mod tests {
         for good in ["w1", "node-7.eu.example.com", "1"] {
             assert!(good.parse::<NodeName>().is_ok(), "{good}");
         }
-        for bad in
-            ["", "W1", "w_1", "-w", "w..1", "../w", "w/1", "w 1", "10.0.0.1", &"w".repeat(64)]
-        {
+        for bad in ["", "W1", "w_1", "-w", "w..1", "../w", "w/1", "w 1", "10.0.0.1", &"w".repeat(64)] {
             assert!(bad.parse::<NodeName>().is_err(), "{bad}");
         }
     }

@@ -54,22 +54,16 @@ impl Step {
     }
 
     pub fn artifacts(&self) -> impl Iterator<Item = &Artifact> {
-        self.kinds().filter_map(|kind| {
-            if let Kind::Artifact(artifact) = kind { Some(artifact) } else { None }
-        })
+        self.kinds().filter_map(|kind| if let Kind::Artifact(artifact) = kind { Some(artifact) } else { None })
     }
 
     pub fn credentials(&self) -> impl Iterator<Item = &Credential> {
-        self.kinds().filter_map(|kind| {
-            if let Kind::Credential(credential) = kind { Some(credential) } else { None }
-        })
+        self.kinds().filter_map(|kind| if let Kind::Credential(credential) = kind { Some(credential) } else { None })
     }
 
     pub fn secrets(&self) -> impl Iterator<Item = &SecretRef> {
         self.kinds().filter_map(|kind| match kind {
-            Kind::File(crate::File { source: Some(file::Source::Secret(secret)), .. }) => {
-                Some(secret)
-            }
+            Kind::File(crate::File { source: Some(file::Source::Secret(secret)), .. }) => Some(secret),
             _ => None,
         })
     }

@@ -12,9 +12,7 @@ const PREFIX: &str = "towline1.";
 
 /// Says nothing of the text, which may be most of a secret.
 #[derive(Debug, thiserror::Error)]
-#[error(
-    "that is not a whole join token; copy all of what `towline token create` printed, from `{PREFIX}` on"
-)]
+#[error("that is not a whole join token; copy all of what `towline token create` printed, from `{PREFIX}` on")]
 pub struct BadToken;
 
 impl JoinToken {
@@ -28,14 +26,10 @@ impl FromStr for JoinToken {
 
     fn from_str(text: &str) -> Result<Self, BadToken> {
         // Mail and terminals wrap long lines, and editors add byte-order marks.
-        let text: String =
-            text.chars().filter(|&c| !c.is_whitespace() && c != '\u{feff}').collect();
-        let bytes = URL_SAFE_NO_PAD
-            .decode(text.strip_prefix(PREFIX).ok_or(BadToken)?)
-            .map_err(|_| BadToken)?;
+        let text: String = text.chars().filter(|&c| !c.is_whitespace() && c != '\u{feff}').collect();
+        let bytes = URL_SAFE_NO_PAD.decode(text.strip_prefix(PREFIX).ok_or(BadToken)?).map_err(|_| BadToken)?;
         let token = Self::decode(&*bytes).map_err(|_| BadToken)?;
-        let whole =
-            !token.controllers.is_empty() && token.pin.len() == 32 && !token.secret.is_empty();
+        let whole = !token.controllers.is_empty() && token.pin.len() == 32 && !token.secret.is_empty();
         whole.then_some(token).ok_or(BadToken)
     }
 }
@@ -45,12 +39,7 @@ mod tests {
     use super::*;
 
     fn token() -> JoinToken {
-        JoinToken {
-            controllers: vec!["10.0.0.1:7443".into()],
-            pin: vec![7; 32],
-            id: "a1".into(),
-            secret: "s3".into(),
-        }
+        JoinToken { controllers: vec!["10.0.0.1:7443".into()], pin: vec![7; 32], id: "a1".into(), secret: "s3".into() }
     }
 
     #[test]

@@ -28,7 +28,9 @@ impl Document for Identity {
 impl Identity {
     pub fn new(token: &str, credentials: Credentials) -> Result<Self> {
         match tls::certificates(credentials.certificate.as_bytes())?.first().and_then(|der| Principal::of(der)) {
-            Some((Principal::Node { cluster, node }, _)) => Ok(Self { cluster, node, token: token.into(), credentials }),
+            Some((Principal::Node { cluster, node }, _)) => {
+                Ok(Self { cluster, node, token: token.into(), credentials })
+            }
             _ => bail!("the controller answered with a certificate that names no node"),
         }
     }
@@ -52,7 +54,8 @@ impl Identity {
         }
         let Credentials { controllers, trust, certificate, key } = &mut self.credentials;
         let channel = dial::dial(controllers, tls::anonymous(trust.as_bytes())?).await?.channel;
-        let request = RenewRequest { cluster: self.cluster.to_string(), node: self.node.to_string(), request: key.request()? };
+        let request =
+            RenewRequest { cluster: self.cluster.to_string(), node: self.node.to_string(), request: key.request()? };
         let signed = EnrolmentClient::new(channel).renew(request).await.map_err(explain)?.into_inner();
         (*certificate, *trust) = (signed.pem, signed.trust);
         self.write()

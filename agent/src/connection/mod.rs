@@ -79,7 +79,9 @@ async fn session(identity: &mut Identity, node: &Arc<Node>, instance_id: &str) -
             Some(to_agent::Kind::Assignment(assignment)) => drop(node.offered.send_replace(assignment)),
             Some(to_agent::Kind::Peers(peers)) => drop(node.offered_peers.send_replace(Some(peers))),
             Some(to_agent::Kind::Survey(survey)) => drop(tokio::spawn(answer(survey, outbox.clone()))),
-            Some(to_agent::Kind::OpenTunnel(open)) => drop(tokio::spawn(tunnel::open(open, node.clone(), controller.clone()))),
+            Some(to_agent::Kind::OpenTunnel(open)) => {
+                drop(tokio::spawn(tunnel::open(open, node.clone(), controller.clone())))
+            }
             // A full outbox holds messages that say as much as a heartbeat would.
             Some(to_agent::Kind::Ping(empty)) => drop(outbox.try_send(from_agent::Kind::Heartbeat(empty))),
             None => {}

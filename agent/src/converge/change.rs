@@ -84,7 +84,12 @@ impl Worker {
         let (step, record, since) = (self.node.step(intent.digest)?, self.record(), unix_seconds());
         let reverting = record.latch.is_some();
         let way_back = record.running.filter(|&running| running != intent.digest && !intent.one_way);
-        tracing::info!("{}: {} {}", self.name, if reverting { "going back to" } else { "starting" }, intent.digest.short());
+        tracing::info!(
+            "{}: {} {}",
+            self.name,
+            if reverting { "going back to" } else { "starting" },
+            intent.digest.short()
+        );
         self.report(task, StepState::Starting, None);
 
         let switching = step.clone();
@@ -126,8 +131,10 @@ impl Worker {
             blocking(move || data_directory::withdraw(&data)).await?;
         }
         self.sweep(Some(step.digest())).await?;
-        self.update(|record| *record = Record { running: Some(step.digest()), latch: record.latch.take(), ..Record::default() })
-            .await?;
+        self.update(|record| {
+            *record = Record { running: Some(step.digest()), latch: record.latch.take(), ..Record::default() }
+        })
+        .await?;
         tracing::info!("{}: healthy", self.name);
         self.report(&Task::Tend(step.digest()), StepState::Healthy, None);
         Ok(())

@@ -23,7 +23,13 @@ use crate::{
 };
 
 pub async fn run(node: Arc<Node>) -> Result<()> {
-    tokio::join!(accept_assignments(&node), accept_peers(&node), watch_hold(&node), stage::run(&node), spawn_workers(&node));
+    tokio::join!(
+        accept_assignments(&node),
+        accept_peers(&node),
+        watch_hold(&node),
+        stage::run(&node),
+        spawn_workers(&node)
+    );
     Ok(())
 }
 

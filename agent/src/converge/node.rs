@@ -33,9 +33,11 @@ pub struct Node {
 impl Node {
     pub fn open() -> Result<Arc<Self>> {
         let journal = Journal::read()?;
-        let mut report = Report { held: journal.assignment.order, repairs: journal.repairs.clone(), ..Report::default() };
+        let mut report =
+            Report { held: journal.assignment.order, repairs: journal.repairs.clone(), ..Report::default() };
         for (name, record) in &journal.steps {
-            report.steps.entry(name.clone()).or_default().running = record.running.map(String::from).unwrap_or_default();
+            report.steps.entry(name.clone()).or_default().running =
+                record.running.map(String::from).unwrap_or_default();
         }
         report.hold = crate::hold::reason().unwrap_or_default();
         Ok(Arc::new(Self {

@@ -108,7 +108,8 @@ async fn stage(node: &Node, digest: Digest, downloads: &Cache) -> Result<()> {
 /// person.
 pub fn trouble(error: &anyhow::Error) -> Trouble {
     let passing = |cause: &(dyn std::error::Error + 'static)| {
-        cause.is::<Unanswered>() || matches!(cause.downcast_ref(), Some(cache::Error::Interrupted(_) | cache::Error::Refused(_)))
+        cause.is::<Unanswered>()
+            || matches!(cause.downcast_ref(), Some(cache::Error::Interrupted(_) | cache::Error::Refused(_)))
     };
     Trouble { fatal: !error.chain().any(passing), ..super::trouble(error) }
 }

@@ -44,7 +44,12 @@ pub fn next_task(journal: &Journal, name: &str) -> Task {
 }
 
 fn intent_of(slot: &Slot) -> Option<Intent> {
-    Some(Intent { digest: slot.digest.parse().ok()?, attempt: slot.attempt, restart: slot.restart, one_way: slot.one_way })
+    Some(Intent {
+        digest: slot.digest.parse().ok()?,
+        attempt: slot.attempt,
+        restart: slot.restart,
+        one_way: slot.one_way,
+    })
 }
 
 impl Worker {
@@ -94,7 +99,9 @@ impl Worker {
     pub fn report(&self, task: &Task, state: StepState, trouble: Option<Trouble>) {
         let record = self.record();
         let slot = self.node.journal.borrow().assignment.steps.get(&self.name).and_then(intent_of);
-        let latch = record.latch.filter(|latch| slot.is_some_and(|it| (it.digest, it.attempt) == (latch.digest, latch.attempt)));
+        let latch = record
+            .latch
+            .filter(|latch| slot.is_some_and(|it| (it.digest, it.attempt) == (latch.digest, latch.attempt)));
         let (digest, attempt, state, trouble) = match (task, latch) {
             (_, Some(latch)) => {
                 let state = match state {
@@ -108,7 +115,8 @@ impl Worker {
             _ => (record.running, slot.map_or(0, |slot| slot.attempt), state, trouble),
         };
         let text = |digest: Option<Digest>| digest.map(String::from).unwrap_or_default();
-        let step = StepReport { running: text(record.running), digest: text(digest), attempt, state: state.into(), trouble };
+        let step =
+            StepReport { running: text(record.running), digest: text(digest), attempt, state: state.into(), trouble };
         self.node.report(|report| drop(report.steps.insert(self.name.clone(), step)));
     }
 }
@@ -125,7 +133,8 @@ mod tests {
     fn task(slot: Option<Intent>, record: Record) -> Task {
         let mut journal = Journal::default();
         journal.steps.insert("etcd".into(), record);
-        let slot = slot.map(|it| Slot { digest: it.digest.into(), attempt: it.attempt, restart: true, ..Slot::default() });
+        let slot =
+            slot.map(|it| Slot { digest: it.digest.into(), attempt: it.attempt, restart: true, ..Slot::default() });
         journal.assignment.steps.extend(slot.map(|slot| ("etcd".into(), slot)));
         next_task(&journal, "etcd")
     }

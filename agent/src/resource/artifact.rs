@@ -75,7 +75,8 @@ pub async fn stage(artifact: &Artifact, controller: &Controller, downloads: &Cac
 /// Returns where a damaged directory went, if there was one.
 fn install(artifact: &Artifact, download: &Path) -> Result<Option<PathBuf>> {
     let directory = Path::new(&artifact.directory);
-    let [unpacked, damaged] = ["unpacking", "damaged"].map(|suffix| PathBuf::from(format!("{}.{suffix}", artifact.directory)));
+    let [unpacked, damaged] =
+        ["unpacking", "damaged"].map(|suffix| PathBuf::from(format!("{}.{suffix}", artifact.directory)));
     durable::optional(fs::remove_dir_all(&unpacked))?;
     let unpack = || {
         durable::create_dirs(&unpacked, 0o755)?;
@@ -92,7 +93,9 @@ fn install(artifact: &Artifact, download: &Path) -> Result<Option<PathBuf>> {
         }
         Manifest(programs).save(&unpacked.join(MANIFEST))
     };
-    unpack().inspect_err(|_| drop(fs::remove_dir_all(&unpacked))).with_context(|| format!("cannot unpack into {}", artifact.directory))?;
+    unpack()
+        .inspect_err(|_| drop(fs::remove_dir_all(&unpacked)))
+        .with_context(|| format!("cannot unpack into {}", artifact.directory))?;
     let replacing = directory.exists();
     if replacing {
         durable::optional(fs::remove_dir_all(&damaged))?;

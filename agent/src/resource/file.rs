@@ -83,7 +83,8 @@ impl Resource for File {
         };
         let stamp = |it: &fs::Metadata| (it.len(), it.mtime(), it.mtime_nsec());
         let untouched = source_stamp(self).is_some_and(|source| stamp(&source) == stamp(&found));
-        let same = found.is_file() && (untouched || same_bytes(content(self)?, BufReader::new(fs::File::open(&self.path)?))?);
+        let same =
+            found.is_file() && (untouched || same_bytes(content(self)?, BufReader::new(fs::File::open(&self.path)?))?);
         Ok(match (same, found.mode() & 0o7777) {
             (false, _) => Some(format!("{} was edited", self.path)),
             (true, mode) if mode != self.mode => Some(format!("{} had mode {mode:04o}", self.path)),

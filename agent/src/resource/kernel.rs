@@ -19,7 +19,10 @@ pub fn is_available(module: &KernelModule) -> bool {
 impl Resource for KernelModule {
     fn observe(&self) -> Result<Drift> {
         // A module that is built in may leave no evidence, but modprobe knows of it.
-        let built_in = || command::run(&["modprobe", "--show-depends", "--", &self.name]).is_ok_and(|said| said.starts_with("builtin"));
+        let built_in = || {
+            command::run(&["modprobe", "--show-depends", "--", &self.name])
+                .is_ok_and(|said| said.starts_with("builtin"))
+        };
         Ok((!is_present(self) && !built_in()).then(|| format!("kernel module {} was not loaded", self.name)))
     }
 

@@ -86,7 +86,8 @@ impl Table {
         for (range, node) in peers.pod_ranges.iter().filter(|(range, _)| **range != overlay.pod_range) {
             wanted.insert((self.entry)(range.parse()?, node.parse()?));
         }
-        let rows: Vec<Value> = serde_json::from_str(&run(&[self.program, "-4", "-json", self.object, "show", "dev", &overlay.link])?)?;
+        let rows: Vec<Value> =
+            serde_json::from_str(&run(&[self.program, "-4", "-json", self.object, "show", "dev", &overlay.link])?)?;
         let words = |row: &Value| Some([row[self.fields[0]].as_str()?.into(), row[self.fields[1]].as_str()?.into()]);
         let found: BTreeSet<[String; 2]> = rows.iter().filter_map(words).collect();
         let stale = found.difference(&wanted).map(|entry| ("delete", entry));
@@ -118,7 +119,8 @@ fn link(overlay: &Overlay) -> Result<Link> {
     }
     let gateway = overlay.pod_range.parse::<Ipv4Net>()?.network();
     let up = found["flags"].as_array().is_some_and(|flags| flags.contains(&"UP".into()));
-    let right = up && found["mtu"] == overlay.mtu && found["address"] == *mac(gateway) && has_address(&overlay.link, gateway)?;
+    let right =
+        up && found["mtu"] == overlay.mtu && found["address"] == *mac(gateway) && has_address(&overlay.link, gateway)?;
     Ok(if right { Link::Right } else { Link::Off })
 }
 
@@ -145,7 +147,9 @@ impl Resource for Overlay {
         let gateway = pod_range.parse::<Ipv4Net>()?.network();
         let mac = mac(gateway);
         // The MAC address is given from the start, or udev would race to set one of its own.
-        let add = format!("link add {name} address {mac} type vxlan id {vni} dstport {port} local {node_address} nolearning\n");
+        let add = format!(
+            "link add {name} address {mac} type vxlan id {vni} dstport {port} local {node_address} nolearning\n"
+        );
         let set = format!("link set {name} address {mac} mtu {mtu} up\naddress replace {gateway}/32 dev {name}\n");
         match link(self)? {
             Link::Missing => batch("ip", &format!("{add}{set}"))?,

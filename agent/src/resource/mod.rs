@@ -84,7 +84,10 @@ pub fn is_staged(step: &SealedStep) -> bool {
 /// Gets all that a step needs onto the disk, verified and synced, without touching anything that runs.
 /// Returns what it found damaged and replaced.
 pub async fn stage(step: &SealedStep, controller: &Controller, downloads: &Cache) -> Result<Vec<String>> {
-    ensure!(step.is_understood(), "it uses features that this agent lacks; install the controller's release of towline-agent");
+    ensure!(
+        step.is_understood(),
+        "it uses features that this agent lacks; install the controller's release of towline-agent"
+    );
     let small = async {
         for secret in step.secrets() {
             file::stage_secret(step.digest(), secret, controller).await?;

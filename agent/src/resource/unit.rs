@@ -79,7 +79,8 @@ pub fn state(unit: &Unit) -> Result<State> {
     Ok(State {
         loaded: value("LoadState") == "loaded",
         needs_reload: value("NeedDaemonReload") == "yes",
-        active: value("ActiveState") == "active" || is_job(unit) && (value("ActiveState"), value("Result")) == ("inactive", "success"),
+        active: value("ActiveState") == "active"
+            || is_job(unit) && (value("ActiveState"), value("Result")) == ("inactive", "success"),
         failed: value("ActiveState") == "failed",
         stopped: matches!(value("ActiveState"), "inactive" | "failed"),
         restarts: value("NRestarts").parse().unwrap_or(0),

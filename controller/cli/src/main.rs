@@ -1,1 +1,86 @@
-fn main() {}
+//! `towline`: the controller, and the CLI that operates it.
+
+mod client;
+mod command;
+mod show;
+mod spec_file;
+
+use std::{io, path::PathBuf, process::ExitCode};
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use crate::{client::Client, command::*};
+
+/// Installs Kubernetes on Linux hosts, upgrades it and keeps it in repair.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    /// The file that says where the controller is and who you are; `towline serve` writes it
+    #[arg(long, global = true, env = "TOWLINE_CREDENTIALS", value_name = "FILE", default_value_os_t = serve::default_credentials())]
+    credentials: PathBuf,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the controller
+    Serve(serve::Args),
+    /// Print a spec to start from
+    Init(spec::InitArgs),
+    /// Check a spec, with no controller
+    Validate(spec::ValidateArgs),
+    /// Print the spec's JSON Schema, for editors
+    Schema,
+    /// Manage the tokens that hosts join with
+    #[command(subcommand)]
+    Token(token::Command),
+    /// Show what applying a spec would do
+    Plan(change::PlanArgs),
+    /// Preview a spec, publish it and follow its rollout
+    Apply(change::ApplyArgs),
+    /// Show a cluster, and whatever needs attention
+    Status(status::Args),
+    /// Follow or steer a rollout
+    Rollout(rollout::Args),
+    /// List a cluster's plans
+    History(status::Args),
+    /// Return to an earlier plan
+    Rollback(change::RollbackArgs),
+    /// Print a kubeconfig with a new key and an administrator's rights
+    Kubeconfig(kubeconfig::Args),
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    match run(Cli::parse()).await {
+        Ok(()) => ExitCode::SUCCESS,
+        // Whoever was reading has left, and needs no message.
+        Err(error) if error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe) => {
+            ExitCode::FAILURE
+        }
+        Err(error) => {
+            show::remark(format_args!("error: {error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(Cli { credentials, command }: Cli) -> Result<()> {
+    let client = &mut Client::new(credentials);
+    match command {
+        Command::Serve(args) => serve::run(args).await,
+        Command::Init(args) => spec::init(args),
+        Command::Validate(args) => spec::validate(args),
+        Command::Schema => show::json(&towline_plan::spec::schema()),
+        Command::Token(command) => token::run(client, command).await,
+        Command::Plan(args) => change::plan(client, args).await,
+        Command::Apply(args) => change::apply(client, args).await,
+        Command::Status(args) => status::status(client, args).await,
+        Command::Rollout(args) => rollout::run(client, args).await,
+        Command::History(args) => status::history(client, args).await,
+        Command::Rollback(args) => change::rollback(client, args).await,
+        Command::Kubeconfig(args) => kubeconfig::run(client, args).await,
+    }
+}

@@ -1,7 +1,25 @@
 //! Towline's pure core. Nothing here does I/O or reads a clock.
+//!
+//! ```text
+//! spec + lock + ledger --render--> plan --advance--> assignments
+//! ```
 
+pub mod advance;
 pub mod catalogue;
+pub mod ledger;
+mod lock;
+pub mod operation;
+mod plan;
+pub mod preflight;
+pub mod render;
+mod skew;
 pub mod spec;
+mod transition;
 mod version;
+pub mod view;
 
+pub use ledger::Ledger;
+pub use lock::{Lock, Locked};
+pub use plan::{Header, Inputs, Plan, Steps, Target};
+pub use transition::{Cost, Transition, transition};
 pub use version::Version;

@@ -29,7 +29,8 @@ nodes:
 "#;
 
 /// Five lines, the last of them inside `nodes`.
-const HEAD: &str = "apiVersion: towline/v1\nkind: Cluster\nname: prod\nnodes:\n  cp1: {groups: [etcd, kube_control_plane]}\n";
+const HEAD: &str =
+    "apiVersion: towline/v1\nkind: Cluster\nname: prod\nnodes:\n  cp1: {groups: [etcd, kube_control_plane]}\n";
 
 fn parse(text: &str) -> Spec {
     Source::parse("cluster.yaml", text).unwrap_or_else(|report| panic!("{report}")).0
@@ -95,9 +96,7 @@ nodes:
     ];
     assert_eq!(places(&report), expected, "{report}");
     let shown = report.to_string();
-    assert!(shown.contains(
-        "cluster.yaml:8: network.dnsDomian: unknown key\n  fix: did you mean `dnsDomain`?\n"
-    ));
+    assert!(shown.contains("cluster.yaml:8: network.dnsDomian: unknown key\n  fix: did you mean `dnsDomain`?\n"));
     assert!(shown.ends_with("\n7 faults in cluster.yaml"));
     assert_eq!(json!(report)["faults"][3]["path"], json!(["network", "dnsDomian"]));
 }
@@ -156,10 +155,7 @@ fn text_stays_as_written_and_config_follows_yaml_1_2() {
 "
     ));
     let kubelet = json!(spec.components.kubelet);
-    assert_eq!(
-        kubelet["args"],
-        json!({"a": "1.30", "b": ["0755", "no", "true"], "c": null, "d": "null"})
-    );
+    assert_eq!(kubelet["args"], json!({"a": "1.30", "b": ["0755", "no", "true"], "c": null, "d": "null"}));
     assert_eq!(
         kubelet["config"],
         json!({"a": "no", "b": "1", "c": 1.5, "d": null, "e": true, "f": 16, "g": "2", "h": "inf", "i": "1.2.3"})
@@ -174,8 +170,7 @@ fn an_empty_key_is_an_empty_section() {
 
 #[test]
 fn the_way_a_file_was_saved_changes_nothing() {
-    let inline = DESIGN
-        .replace("  kubelet:\n", "  kubelet:\n    files:\n      /a: |\n        x\n        y\n");
+    let inline = DESIGN.replace("  kubelet:\n", "  kubelet:\n    files:\n      /a: |\n        x\n        y\n");
     for variant in [
         inline.replace('\n', "\r\n"),
         format!("\u{feff}{inline}"),
@@ -209,9 +204,7 @@ fn a_later_fault_gets_the_line_of_the_nearest_key() {
 
 #[test]
 fn control_characters_and_passwords_are_never_shown() {
-    let text = format!(
-        "{HEAD}\"\\e[2J\\n\\u202e\": 1\ndownloads: {{mirror: 'https://me:hunter2@a.test'}}"
-    );
+    let text = format!("{HEAD}\"\\e[2J\\n\\u202e\": 1\ndownloads: {{mirror: 'https://me:hunter2@a.test'}}");
     let shown = report(&text).to_string();
     assert!(shown.is_ascii() && !shown.contains('\x1b') && !shown.contains("hunter2"), "{shown}");
     assert_eq!(shown.lines().count(), 5);
@@ -224,8 +217,7 @@ fn what_passes_a_limit_is_refused() {
         assert_only(&nested, "nested more than 32 deep");
     }
     let chain = |items: fn(usize) -> String| {
-        (1..40)
-            .fold("- &a0 x\n".to_owned(), |text, n| text + &format!("- &a{n} {}\n", items(n - 1)))
+        (1..40).fold("- &a0 x\n".to_owned(), |text, n| text + &format!("- &a{n} {}\n", items(n - 1)))
     };
     assert_only(&chain(|n| format!("[*a{n}]")), "nested more than 32 deep");
     assert_only(&chain(|n| format!("[*a{n}, *a{n}, *a{n}]")), "with aliases expanded");
@@ -234,8 +226,7 @@ fn what_passes_a_limit_is_refused() {
 }
 
 fn fleet(workers: usize) -> String {
-    let node =
-        |n| format!("  w{n}: {{address: 172.16.{}.{}, groups: [kube_node]}}\n", n / 250, n % 250);
+    let node = |n| format!("  w{n}: {{address: 172.16.{}.{}, groups: [kube_node]}}\n", n / 250, n % 250);
     let nodes: String = (0..workers).map(node).collect();
     format!("{HEAD}{nodes}network: {{podSubnet: 10.128.0.0/10}}\n")
 }
@@ -251,8 +242,7 @@ fn the_published_schema_is_current() {
     if std::env::var_os("UPDATE_SCHEMA").is_some() {
         std::fs::write(path, format!("{:#}\n", schema())).unwrap();
     }
-    let published: serde_json::Value =
-        serde_json::from_str(&std::fs::read_to_string(path).unwrap()).unwrap();
+    let published: serde_json::Value = serde_json::from_str(&std::fs::read_to_string(path).unwrap()).unwrap();
     assert!(published == schema(), "stale: run this test with UPDATE_SCHEMA=1");
 }
 

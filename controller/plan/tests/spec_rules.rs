@@ -20,9 +20,7 @@ fn check(cases: &str) {
         match read(&extra.replace("; ", "\n")) {
             Ok(_) => assert_eq!(expected, "ok", "{extra}"),
             Err(report) => assert!(
-                expected != "ok"
-                    && report.faults.len() == 1
-                    && report.to_string().contains(expected),
+                expected != "ok" && report.faults.len() == 1 && report.to_string().contains(expected),
                 "{case}\n{report}"
             ),
         }
@@ -78,12 +76,8 @@ api: {extraNames: [10.0.0.256]} => not a DNS name or an IP
   w1: {groups: [kube_node]}; api: {extraNames: [W1]} => could pass for theirs
   w1: {address: 10.77.0.9, groups: [kube_node]}; api: {endpoint: 10.77.0.9} => could pass for theirs",
     );
-    let names =
-        read("api: {endpoint: a.test, extraNames: [A.test, localhost]}").unwrap().api_names();
-    assert_eq!(
-        names[4..],
-        ["kubernetes.default.svc.cluster.local", "127.0.0.1", "10.96.0.1", "a.test"]
-    );
+    let names = read("api: {endpoint: a.test, extraNames: [A.test, localhost]}").unwrap().api_names();
+    assert_eq!(names[4..], ["kubernetes.default.svc.cluster.local", "127.0.0.1", "10.96.0.1", "a.test"]);
 }
 
 #[test]

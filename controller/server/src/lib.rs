@@ -1,1 +1,15 @@
+//! The controller: stores what `towline_plan` decides, and carries it out.
 
+mod artifacts;
+mod cluster;
+mod controller;
+mod errand;
+mod listener;
+mod pki;
+mod refusal;
+mod service;
+mod store;
+mod trust;
+mod tunnel;
+
+pub use controller::{CREDENTIALS_FILE, Config, serve};

@@ -45,8 +45,7 @@ fn main() -> ExitCode {
 
 fn run(options: &Options) -> Result<()> {
     towline_lab::become_root()?;
-    let schedule =
-        |usual| Schedule { runs: options.runs.map_or(usual, usize::from), only: options.only };
+    let schedule = |usual| Schedule { runs: options.runs.map_or(usual, usize::from), only: options.only };
     let all = Benchmark::value_variants();
     for benchmark in options.name.as_ref().map_or(all, std::slice::from_ref) {
         let figures = match benchmark {

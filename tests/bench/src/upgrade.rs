@@ -63,8 +63,7 @@ fn wait_for_nodes(lab: &Lab, hosts: &[Host]) -> Result<()> {
     };
     wait_until("the upgraded nodes", Duration::from_secs(180), || {
         let nodes = lab.kubectl_json(&["get", "nodes"])?;
-        Ok(nodes["items"].as_array().context("no nodes")?.iter().filter(done).count()
-            == hosts.len())
+        Ok(nodes["items"].as_array().context("no nodes")?.iter().filter(done).count() == hosts.len())
     })
 }
 

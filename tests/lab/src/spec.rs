@@ -19,9 +19,10 @@ pub struct Spec(pub Value);
 impl Spec {
     /// A cluster with no nodes yet.
     pub fn new(parts: &Parts) -> Result<Self> {
-        let rows = parts.artifacts.iter().map(|it| {
-            json!({"name": it.product, "version": it.version, "arch": parts.arch, "sha256": it.digest})
-        });
+        let rows = parts
+            .artifacts
+            .iter()
+            .map(|it| json!({"name": it.product, "version": it.version, "arch": parts.arch, "sha256": it.digest}));
         Ok(Self(json!({
             "apiVersion": "towline/v1",
             "kind": "Cluster",
@@ -99,8 +100,7 @@ impl Spec {
 
 /// A section's place in the file, and what stands before it.
 fn layout(key: &str) -> (u8, String) {
-    let upgrade =
-        format!("\n# To upgrade, set a later version, up to {KUBERNETES_NEXT}, and apply.\n");
+    let upgrade = format!("\n# To upgrade, set a later version, up to {KUBERNETES_NEXT}, and apply.\n");
     let (place, preface) = match key {
         "apiVersion" => (0, "# Edit this file, then run `towline apply -f cluster.yaml`.\n"),
         "kind" | "name" => (1, ""),

@@ -6,10 +6,7 @@ use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
-use crate::{
-    CLUSTER, Host, Lab, Run, Spec, command::command, files, hub, hub::daemon::Daemon, in_parallel,
-    paths,
-};
+use crate::{CLUSTER, Host, Lab, Run, Spec, command::command, files, hub, hub::daemon::Daemon, in_parallel, paths};
 
 const CONTROLLER: Daemon = Daemon("controller");
 const AGENT_PACKAGE: &str = "towline-agent.deb";
@@ -30,12 +27,12 @@ impl Lab {
     /// The one that was built last.
     fn package(&self, name: &str) -> Result<PathBuf> {
         let (prefix, suffix) = (format!("{name}_"), format!("_{}.deb", self.parts.arch));
-        let packages = files::list(paths::dist()).into_iter().filter(|path| {
-            files::name(path).starts_with(&prefix) && files::name(path).ends_with(&suffix)
-        });
-        packages.max_by_key(|path| path.metadata().and_then(|it| it.modified()).ok()).with_context(
-            || format!("no {prefix}*{suffix} in {}; run `make packages`", paths::dist().display()),
-        )
+        let packages = files::list(paths::dist())
+            .into_iter()
+            .filter(|path| files::name(path).starts_with(&prefix) && files::name(path).ends_with(&suffix));
+        packages
+            .max_by_key(|path| path.metadata().and_then(|it| it.modified()).ok())
+            .with_context(|| format!("no {prefix}*{suffix} in {}; run `make packages`", paths::dist().display()))
     }
 
     /// Starts the controller on the data that it had, if any, and waits until it listens.

@@ -8,11 +8,7 @@ use std::{
 use anyhow::{Result, ensure};
 
 /// Tries until `attempt` succeeds. A time-out reports the last error.
-pub fn wait_for<T>(
-    what: &str,
-    timeout: Duration,
-    mut attempt: impl FnMut() -> Result<T>,
-) -> Result<T> {
+pub fn wait_for<T>(what: &str, timeout: Duration, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
     let start = Instant::now();
     loop {
         match attempt() {
@@ -20,20 +16,16 @@ pub fn wait_for<T>(
                 return Err(error.context(format!("waited {timeout:?} for {what}")));
             }
             // Short waits stay sharp, and long ones leave the processor to what they wait for.
-            Err(_) => thread::sleep(
-                (start.elapsed() / 10).clamp(Duration::from_millis(10), Duration::from_millis(200)),
-            ),
+            Err(_) => {
+                thread::sleep((start.elapsed() / 10).clamp(Duration::from_millis(10), Duration::from_millis(200)))
+            }
             done => return done,
         }
     }
 }
 
 /// Tries until `condition` holds. An error counts as "not yet".
-pub fn wait_until(
-    what: &str,
-    timeout: Duration,
-    mut condition: impl FnMut() -> Result<bool>,
-) -> Result<()> {
+pub fn wait_until(what: &str, timeout: Duration, mut condition: impl FnMut() -> Result<bool>) -> Result<()> {
     wait_for(what, timeout, || {
         ensure!(condition()?, "it did not happen");
         Ok(())
@@ -41,10 +33,7 @@ pub fn wait_until(
 }
 
 /// Runs `work` on every item at once, and lets all finish before it reports the first error.
-pub fn in_parallel<T: Sync, U: Send>(
-    items: &[T],
-    work: impl Fn(&T) -> Result<U> + Sync,
-) -> Result<Vec<U>> {
+pub fn in_parallel<T: Sync, U: Send>(items: &[T], work: impl Fn(&T) -> Result<U> + Sync) -> Result<Vec<U>> {
     thread::scope(|scope| {
         let threads: Vec<_> = items.iter().map(|item| scope.spawn(|| work(item))).collect();
         let results = threads.into_iter().map(|thread| thread.join());

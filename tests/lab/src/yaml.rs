@@ -36,8 +36,7 @@ fn text(string: &str) -> String {
     let simple = string.chars().all(|it| it.is_ascii_alphanumeric() || "_-./".contains(it));
     let word = string.starts_with(|it: char| it.is_ascii_alphabetic() || "_/".contains(it))
         && !KEYWORDS.contains(&string.to_ascii_lowercase().as_str());
-    let dotted =
-        string.starts_with(|it: char| it.is_ascii_digit()) && string.matches('.').count() > 1;
+    let dotted = string.starts_with(|it: char| it.is_ascii_digit()) && string.matches('.').count() > 1;
     if simple && (word || dotted) { string.into() } else { Value::from(string).to_string() }
 }
 

@@ -8,9 +8,7 @@ use towline_proto::Digest;
 
 use crate::Version;
 
-#[derive(
-    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
-)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Arch {
     Amd64,
@@ -40,9 +38,7 @@ impl fmt::Display for Arch {
 }
 
 /// A thing that upstream publishes for download. Listed in the order that an install needs them.
-#[derive(
-    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
-)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Product {
     Etcd,
@@ -97,27 +93,21 @@ impl Product {
     /// The official address, without its `https://`. A mirror serves the file under the same path.
     pub fn location(self, version: Version, arch: Arch) -> String {
         let name = self.name();
-        let github = |repository, file| {
-            format!("github.com/{repository}/releases/download/v{version}/{file}")
-        };
+        let github = |repository, file| format!("github.com/{repository}/releases/download/v{version}/{file}");
         match self {
             Self::Etcd => github("etcd-io/etcd", format!("etcd-v{version}-linux-{arch}.tar.gz")),
             Self::Containerd | Self::ContainerdStatic => {
                 github("containerd/containerd", format!("{name}-{version}-linux-{arch}.tar.gz"))
             }
             Self::Runc => github("opencontainers/runc", format!("runc.{arch}")),
-            Self::CniPlugins => {
-                github("containernetworking/plugins", format!("{name}-linux-{arch}-v{version}.tgz"))
-            }
+            Self::CniPlugins => github("containernetworking/plugins", format!("{name}-linux-{arch}-v{version}.tgz")),
             _ => format!("dl.k8s.io/release/v{version}/bin/linux/{arch}/{name}"),
         }
     }
 
     /// The paths that Towline takes from the official archive. Empty where the download is the program itself.
     pub fn members(self, version: Version, arch: Arch) -> Vec<String> {
-        let under = |directory: &str, names: &[&str]| {
-            names.iter().map(|name| format!("{directory}{name}")).collect()
-        };
+        let under = |directory: &str, names: &[&str]| names.iter().map(|name| format!("{directory}{name}")).collect();
         match self {
             Self::Etcd => under(&format!("etcd-v{version}-linux-{arch}/"), &["etcd", "etcdctl"]),
             Self::Containerd | Self::ContainerdStatic => {
@@ -129,9 +119,7 @@ impl Product {
     }
 
     pub fn digest(self, version: Version, arch: Arch) -> Option<Digest> {
-        ROWS.iter()
-            .find(|row| (row.product, row.version, row.arch) == (self, version, arch))
-            .map(|row| row.digest)
+        ROWS.iter().find(|row| (row.product, row.version, row.arch) == (self, version, arch)).map(|row| row.digest)
     }
 
     /// Every version that the catalogue has digests for, oldest first.
@@ -183,12 +171,7 @@ pub struct Companions {
     pub coredns: &'static str,
 }
 
-const fn companions(
-    minor: u32,
-    etcd: Version,
-    containerd: Version,
-    images: [&'static str; 2],
-) -> Companions {
+const fn companions(minor: u32, etcd: Version, containerd: Version, images: [&'static str; 2]) -> Companions {
     let [pause, coredns] = images;
     Companions {
         minor,
@@ -206,12 +189,7 @@ pub const MINORS: [Companions; 4] = {
     let (etcd_3_5, etcd_3_6) = (Version::new(3, 5, 33), Version::new(3, 6, 14));
     let containerd = Version::new(2, 3, 4);
     [
-        companions(
-            33,
-            etcd_3_5,
-            containerd,
-            ["registry.k8s.io/pause:3.10", "registry.k8s.io/coredns/coredns:v1.12.0"],
-        ),
+        companions(33, etcd_3_5, containerd, ["registry.k8s.io/pause:3.10", "registry.k8s.io/coredns/coredns:v1.12.0"]),
         companions(
             34,
             etcd_3_5,
@@ -263,10 +241,7 @@ mod tests {
                     Product::CniPlugins => with.cni_plugins,
                     _ => kubernetes,
                 };
-                assert!(
-                    Arch::ALL.iter().all(|&arch| product.digest(version, arch).is_some()),
-                    "{product} {version}"
-                );
+                assert!(Arch::ALL.iter().all(|&arch| product.digest(version, arch).is_some()), "{product} {version}");
             }
         }
     }

@@ -128,14 +128,10 @@ impl Components {
     }
 
     pub(super) fn references(&self, at: &KeyPath) -> Vec<(KeyPath, &Reference)> {
-        let of_components = self
-            .named()
-            .into_iter()
-            .flat_map(|(key, it)| [(key, "env", &it.env), (key, "files", &it.files)]);
+        let of_components =
+            self.named().into_iter().flat_map(|(key, it)| [(key, "env", &it.env), (key, "files", &it.files)]);
         let mut found = Vec::new();
-        for (component, section, contents) in
-            of_components.chain([("host", "files", &self.host.files)])
-        {
+        for (component, section, contents) in of_components.chain([("host", "files", &self.host.files)]) {
             for (key, content) in contents {
                 if let Content::Reference(reference) = content {
                     found.push((at.join(component).join(section).join(key), reference));

@@ -34,7 +34,9 @@ markers!(
     Subnet = "subnet",
     Endpoint = "endpoint",
     Digest = "sha256",
-    Taint = "taint"
+    Taint = "taint",
+    Limit = "limit",
+    Window = "window"
 );
 
 pub fn check(format: &str, text: &str) -> Result<(), Invalid> {
@@ -45,10 +47,13 @@ pub fn check(format: &str, text: &str) -> Result<(), Invalid> {
         "version" => text.parse::<crate::Version>().map(drop),
         "sha256" => text.parse::<proto::Digest>().map(drop),
         "taint" => text.parse::<super::Taint>().map(drop),
+        "limit" => text.parse::<super::Limit>().map(drop),
+        "window" => text.parse::<super::Window>().map(drop),
         "endpoint" => super::Endpoint::try_from(text.to_owned()).map(drop),
-        "subnet" => text.parse::<Ipv4Net>().map(drop).map_err(|_| {
-            Invalid::new(text, "IPv4 subnet", "give an address and a length, as in 10.244.0.0/16")
-        }),
+        "subnet" => text
+            .parse::<Ipv4Net>()
+            .map(drop)
+            .map_err(|_| Invalid::new(text, "IPv4 subnet", "give an address and a length, as in 10.244.0.0/16")),
         "ipv4" => text.parse::<Ipv4Addr>().map(drop).map_err(|_| {
             let fix = "give four numbers up to 255 with no leading zeros, as in 10.0.0.11";
             Invalid::new(text, "IPv4 address", fix)

@@ -8,6 +8,7 @@ mod formats;
 mod limits;
 mod read;
 mod report;
+mod rollout;
 mod schema;
 mod shape;
 mod source;
@@ -23,6 +24,7 @@ pub use fault::{Fault, KeyPath};
 use ipnet::Ipv4Net;
 pub use limits::*;
 pub use report::{LocatedFault, Report};
+pub use rollout::*;
 pub use schema::schema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -62,6 +64,8 @@ pub struct Spec {
     /// How containerd reaches each registry, by the name that images use. `_default` covers all others.
     #[serde(default)]
     pub registries: BTreeMap<String, Registry>,
+    #[serde(default)]
+    pub rollout: Rollout,
     /// Settings for every node.
     #[serde(default)]
     pub components: Components,
@@ -162,13 +166,7 @@ impl TryFrom<String> for Endpoint {
     type Error = Invalid;
 
     fn try_from(text: String) -> Result<Self, Invalid> {
-        let invalid = || {
-            Invalid::new(
-                &text,
-                "endpoint",
-                "give `host` or `host:port`, as in api.example.com:6443",
-            )
-        };
+        let invalid = || Invalid::new(&text, "endpoint", "give `host` or `host:port`, as in api.example.com:6443");
         let bare = text.trim().trim_start_matches("https://").trim_end_matches('/');
         let (host, port) = bare.split_once(':').unwrap_or((bare, "6443"));
         Ok(Self { host: host.to_ascii_lowercase(), port: port.parse().map_err(|_| invalid())? })
@@ -238,12 +236,15 @@ pub struct Registry {
 
 /// Settings for the nodes of one group. Where a node's groups disagree, the one that it lists last wins.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Group {
     pub labels: BTreeMap<String, Text>,
     /// Each as `key:Effect` or `key=value:Effect`.
     #[schemars(with = "Vec<formats::Taint>")]
     pub taints: Vec<Taint>,
+    /// Nodes of this group that may be disrupted or down at once: a number, or a percentage of the group.
+    #[schemars(with = "Option<formats::Limit>")]
+    pub max_unavailable: Option<Limit>,
     pub components: Components,
 }
 
@@ -331,17 +332,13 @@ impl Spec {
 
     /// Every `{file}` and `{env}` in the spec, with where it stands.
     pub fn references(&self) -> Vec<(KeyPath, &Reference)> {
-        self.component_layers()
-            .flat_map(|(path, components)| components.references(&path))
-            .collect()
+        self.component_layers().flat_map(|(path, components)| components.references(&path)).collect()
     }
 
     pub fn component_layers(&self) -> impl Iterator<Item = (KeyPath, &Components)> {
         let at = |section, name: &str| KeyPath::new([section, name, "components"]);
-        let groups =
-            self.groups.iter().map(move |(name, group)| (at("groups", name), &group.components));
-        let nodes =
-            self.nodes.iter().map(move |(name, node)| (at("nodes", name), &node.components));
+        let groups = self.groups.iter().map(move |(name, group)| (at("groups", name), &group.components));
+        let nodes = self.nodes.iter().map(move |(name, node)| (at("nodes", name), &node.components));
         [(KeyPath::new(["components"]), &self.components)].into_iter().chain(groups).chain(nodes)
     }
 

@@ -103,9 +103,7 @@ impl Shape {
                 forms.collect::<Vec<_>>().join(" or ")
             }
             Self::Record(record) => format!("a map with keys from {}", record.keys()),
-            Self::Either(shapes) => {
-                shapes.iter().map(Self::describe).collect::<Vec<_>>().join(" or ")
-            }
+            Self::Either(shapes) => shapes.iter().map(Self::describe).collect::<Vec<_>>().join(" or "),
         }
     }
 

@@ -13,8 +13,7 @@ pub fn closest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
     let near = known.into_iter().filter_map(|candidate| {
         let folded = fold(candidate);
         let allowed = if folded.len() < 6 { 1 } else { 2 };
-        let distance = (word.len().abs_diff(folded.len()) <= allowed)
-            .then(|| strsim::osa_distance(&word, &folded))?;
+        let distance = (word.len().abs_diff(folded.len()) <= allowed).then(|| strsim::osa_distance(&word, &folded))?;
         (distance <= allowed).then_some((distance, candidate))
     });
     near.min().map(|(_, candidate)| candidate)
@@ -42,11 +41,7 @@ pub struct Index<'a>(HashMap<String, &'a str>);
 
 impl<'a> Index<'a> {
     pub fn new(known: impl Iterator<Item = &'a str>) -> Self {
-        Self(
-            known
-                .flat_map(|word| shortenings(word).into_iter().map(move |it| (it, word)))
-                .collect(),
-        )
+        Self(known.flat_map(|word| shortenings(word).into_iter().map(move |it| (it, word))).collect())
     }
 
     pub fn near(&self, word: &str) -> Option<&'a str> {

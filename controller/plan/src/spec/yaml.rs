@@ -67,11 +67,7 @@ pub fn load(text: &str) -> Result<Yaml> {
                 let document = loader.value(first, 0)?;
                 if !document.is_null() && found.replace(document).is_some() {
                     let fix = "keep one cluster in each file";
-                    return Err(LocatedFault::bare(
-                        line,
-                        "a second YAML document starts here",
-                        fix,
-                    ));
+                    return Err(LocatedFault::bare(line, "a second YAML document starts here", fix));
                 }
             }
             _ => {}
@@ -123,9 +119,11 @@ impl<'a> Loader<'a> {
                 (Data::Map(entries(&self.items(depth)?)?.into()), anchor)
             }
             Event::Alias(anchor) => {
-                let (target, size) = self.anchors.get(&anchor).cloned().ok_or_else(|| {
-                    LocatedFault::bare(line, "this alias is inside its own anchor", "remove it")
-                })?;
+                let (target, size) = self
+                    .anchors
+                    .get(&anchor)
+                    .cloned()
+                    .ok_or_else(|| LocatedFault::bare(line, "this alias is inside its own anchor", "remove it"))?;
                 self.grow(size, line)?;
                 (target.data, 0)
             }
@@ -161,10 +159,8 @@ impl<'a> Loader<'a> {
             return Err(too_deep(line));
         }
         if self.size.values > MAX_VALUES || self.size.bytes > MAX_BYTES {
-            let problem = format!(
-                "with aliases expanded, the spec passes {MAX_VALUES} values or {} MiB here",
-                MAX_BYTES >> 20
-            );
+            let problem =
+                format!("with aliases expanded, the spec passes {MAX_VALUES} values or {} MiB here", MAX_BYTES >> 20);
             return Err(LocatedFault::bare(line, problem, "put shared settings under `groups`"));
         }
         Ok(())
@@ -234,9 +230,7 @@ fn syntax_fault(text: &str, error: &ScanError) -> LocatedFault {
     let reach = if error.info().contains("found a tab") { usize::MAX } else { 1 };
     let mut suspects = text.lines().zip(1..).skip(line.saturating_sub(1)).take(reach);
     match suspects.find(|(it, _)| it.trim_start_matches(' ').starts_with('\t')) {
-        Some((_, line)) => {
-            LocatedFault::bare(line, "this line is indented with a tab", "indent with spaces")
-        }
+        Some((_, line)) => LocatedFault::bare(line, "this line is indented with a tab", "indent with spaces"),
         None => LocatedFault::bare(
             line,
             format!("not valid YAML at column {column}: {}", error.info()),

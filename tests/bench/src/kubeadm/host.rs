@@ -90,7 +90,6 @@ fn range(host: &Host) -> String {
 
 fn network(host: &Host) -> Value {
     let ipam = json!({"type": "host-local", "subnet": range(host)});
-    let bridge =
-        json!({"type": "bridge", "bridge": "cni0", "isDefaultGateway": true, "ipam": ipam});
+    let bridge = json!({"type": "bridge", "bridge": "cni0", "isDefaultGateway": true, "ipam": ipam});
     json!({"cniVersion": "1.0.0", "name": "static", "plugins": [bridge]})
 }

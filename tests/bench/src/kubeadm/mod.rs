@@ -7,8 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde_json::json;
 use towline_lab::{
-    Host, KUBERNETES, KUBERNETES_NEXT, Lab, Run, in_parallel, kube_proxy_needs, kubelet_needs,
-    wait_for,
+    Host, KUBERNETES, KUBERNETES_NEXT, Lab, Run, in_parallel, kube_proxy_needs, kubelet_needs, wait_for,
 };
 use towline_plan::catalogue::Product;
 
@@ -24,18 +23,14 @@ const NO_CHECKS: &str = "--ignore-preflight-errors=all";
 pub fn install(lab: &Lab, hosts: &[Host], clock: &Stopwatch) -> Result<()> {
     let (first, others) = hosts.split_first().context("no hosts")?;
     in_parallel(hosts, |host| {
-        clock.step(&format!("{}: download, start containerd, pull images", host.name), || {
-            prepare(lab, host, hosts)
-        })?;
+        clock.step(&format!("{}: download, start containerd, pull images", host.name), || prepare(lab, host, hosts))?;
         if host.name == first.name {
             clock.step(&format!("{}: kubeadm init", host.name), || init(lab, host))?;
             clock.step("add CoreDNS", || add_coredns(lab, host))?;
         }
         Ok(())
     })?;
-    in_parallel(others, |host| {
-        clock.step(&format!("{}: kubeadm join", host.name), || join(host, first))
-    })?;
+    in_parallel(others, |host| clock.step(&format!("{}: kubeadm join", host.name), || join(host, first)))?;
     Ok(())
 }
 
@@ -70,8 +65,7 @@ fn init(lab: &Lab, host: &Host) -> Result<()> {
 
 /// kubeadm's own manifest, less two cache options that the lab's older CoreDNS rejects.
 fn add_coredns(lab: &Lab, host: &Host) -> Result<()> {
-    let manifest =
-        host.sh("kubeadm init phase addon coredns --config /root/kubeadm.yaml --print-manifest")?;
+    let manifest = host.sh("kubeadm init phase addon coredns --config /root/kubeadm.yaml --print-manifest")?;
     let lines = manifest.lines().filter(|line| !line.trim_start().starts_with("disable "));
     let mut create = lab.hub().command("kubectl");
     create.args(["create", "--validate=false", "-f", "-"]);
@@ -90,20 +84,13 @@ fn join(host: &Host, first: &Host) -> Result<()> {
 
 /// The documented procedure, node by node, with every download done beforehand and side by side.
 pub fn upgrade(lab: &Lab, hosts: &[Host], clock: &Stopwatch) -> Result<()> {
-    clock.step("download, pull images", || {
-        in_parallel(hosts, |host| download(lab, host, KUBERNETES_NEXT))
-    })?;
+    clock.step("download, pull images", || in_parallel(hosts, |host| download(lab, host, KUBERNETES_NEXT)))?;
     for (index, host) in hosts.iter().enumerate() {
         let name = host.name.as_str();
-        let step = |what: &str, work: &dyn Fn() -> Result<String>| {
-            clock.step(&format!("{name}: {what}"), work)
-        };
+        let step = |what: &str, work: &dyn Fn() -> Result<String>| clock.step(&format!("{name}: {what}"), work);
         // With no load balancer, the API is away for a moment when the first host restarts.
-        let kubectl = |arguments: &[&str]| {
-            wait_for("kubectl", Duration::from_secs(300), || lab.kubectl(arguments))
-        };
-        let action =
-            if index == 0 { format!("apply v{KUBERNETES_NEXT} --yes") } else { "node".into() };
+        let kubectl = |arguments: &[&str]| wait_for("kubectl", Duration::from_secs(300), || lab.kubectl(arguments));
+        let action = if index == 0 { format!("apply v{KUBERNETES_NEXT} --yes") } else { "node".into() };
         step(&format!("kubeadm upgrade {action}"), &|| {
             host.sh(&format!(
                 "install /root/downloads/kubeadm /usr/local/bin

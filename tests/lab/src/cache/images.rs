@@ -75,9 +75,7 @@ pub fn ensure_kubeadm(parts: &Parts) -> Result<()> {
         }
     }
     let etcd = parts.usual(Etcd)?;
-    ensure(parts, &format!("registry.k8s.io/etcd:{etcd}"), |layer| {
-        add_etcd(layer, parts, etcd).map(|()| json!({}))
-    })
+    ensure(parts, &format!("registry.k8s.io/etcd:{etcd}"), |layer| add_etcd(layer, parts, etcd).map(|()| json!({})))
 }
 
 fn add_etcd(layer: &Layer, parts: &Parts, version: Version) -> Result<()> {
@@ -105,8 +103,7 @@ fn add_iptables(layer: &Layer) -> Result<()> {
 
 /// Built anew each time, since its program is part of this crate and changes with it.
 pub fn build_extension(parts: &Parts) -> Result<()> {
-    let program = extension_program()
-        .context("lab-extension is not built; run `cargo build -p towline-lab --bins`")?;
+    let program = extension_program().context("lab-extension is not built; run `cargo build -p towline-lab --bins`")?;
     let program = program.to_string_lossy();
     let _lock = super::lock()?;
     build(parts, EXTENSION, |layer| {

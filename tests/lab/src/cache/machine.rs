@@ -19,8 +19,7 @@ const PROGRAMS: [(&str, &str); 8] = [
 ];
 
 /// Packages that no program on PATH gives away.
-const PACKAGES: [&str; 4] =
-    ["busybox-static", "ca-certificates", "debian-archive-keyring", "libcap2-bin"];
+const PACKAGES: [&str; 4] = ["busybox-static", "ca-certificates", "debian-archive-keyring", "libcap2-bin"];
 
 pub fn prepare() -> Result<()> {
     let programs = PROGRAMS.iter().filter(|(program, _)| !on_path(program));
@@ -47,8 +46,7 @@ pub fn prepare() -> Result<()> {
 }
 
 fn is_installed(package: &str) -> bool {
-    let status =
-        command!("dpkg-query", "--show", "--showformat=${db:Status-Status}", package).run();
+    let status = command!("dpkg-query", "--show", "--showformat=${db:Status-Status}", package).run();
     status.is_ok_and(|status| status == "installed")
 }
 

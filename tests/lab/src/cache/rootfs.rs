@@ -19,9 +19,7 @@ pub fn path() -> PathBuf {
 pub fn ensure() -> Result<()> {
     super::build_once(&path(), "the hosts' Debian", |root| {
         // A machine that is not Debian has no such mirror, and mmdebstrap then picks its default.
-        let mirrors =
-            command!("apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian")
-                .run()?;
+        let mirrors = command!("apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian").run()?;
         command!("mmdebstrap", "--variant=minbase", "--include", PACKAGES, SUITE, root)
             .args(mirrors.lines().next())
             .run()?;

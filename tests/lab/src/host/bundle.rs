@@ -41,8 +41,7 @@ pub fn write(host: &Host) -> Result<()> {
     let home = host.home();
     write_private_proc(&home.join("proc"))?;
     let capabilities = capabilities()?;
-    let mut namespaces =
-        Vec::from(["cgroup", "ipc", "mount", "pid", "uts"].map(|kind| json!({"type": kind})));
+    let mut namespaces = Vec::from(["cgroup", "ipc", "mount", "pid", "uts"].map(|kind| json!({"type": kind})));
     namespaces.push(json!({"type": "network", "path": hub::namespace_path(&host.namespace())}));
     // On cgroup v2 only the root is sure to pass every controller down.
     let parent = if Path::new("/sys/fs/cgroup/cgroup.controllers").exists() { "/" } else { "" };

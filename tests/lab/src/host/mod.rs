@@ -42,9 +42,7 @@ impl Host {
     pub fn find(name: &str) -> Result<Self> {
         let hub = hub::exists().then(Self::hub);
         let found = Self::all().into_iter().chain(hub).find(|host| host.name == name);
-        found.with_context(|| {
-            format!("the lab has no host {name}; try `cargo lab demo` or `cargo lab up HOST`")
-        })
+        found.with_context(|| format!("the lab has no host {name}; try `cargo lab demo` or `cargo lab up HOST`"))
     }
 
     /// Finds the host, or gives a new one its address.
@@ -123,8 +121,7 @@ impl Host {
         let console = File::create(&log)?;
         let mut boot = runc();
         boot.args(["run", "--detach", "--bundle"]).arg(self.home()).arg(&self.name);
-        let status =
-            boot.stdin(Stdio::null()).stdout(console.try_clone()?).stderr(console).status();
+        let status = boot.stdin(Stdio::null()).stdout(console.try_clone()?).stderr(console).status();
         ensure!(status?.success(), "{} did not start: {}", self.name, files::read(&log)?);
 
         let what = format!("{} to boot (see {})", self.name, log.display());

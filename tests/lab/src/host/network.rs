@@ -13,9 +13,9 @@ use crate::{
 
 pub fn address(name: &str, others: &[Host]) -> Result<Ipv4Addr> {
     let at = |number| Ipv4Addr::new(10, 77, 0, number);
-    let usual = [("cp", 10), ("w", 20), ("e", 30)].into_iter().find_map(|(prefix, base)| {
-        (1..=9).find(|index| name == format!("{prefix}{index}")).map(|index| base + index)
-    });
+    let usual = [("cp", 10), ("w", 20), ("e", 30)]
+        .into_iter()
+        .find_map(|(prefix, base)| (1..=9).find(|index| name == format!("{prefix}{index}")).map(|index| base + index));
     let free = || (100..=254).find(|&number| others.iter().all(|it| it.address != at(number)));
     usual.or_else(free).map(at).context("the lab has no free address")
 }

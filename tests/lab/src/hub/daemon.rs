@@ -38,9 +38,7 @@ impl Daemon<'_> {
         thread::spawn(move || child.wait());
 
         let printed = || self.log().get(earlier..).unwrap_or_default().to_owned();
-        wait_until(&format!("the {} to start", self.0), PATIENCE, || {
-            Ok(self.pid().is_none() || ready(&printed()))
-        })?;
+        wait_until(&format!("the {} to start", self.0), PATIENCE, || Ok(self.pid().is_none() || ready(&printed())))?;
         ensure!(self.pid().is_some(), "the {} exited:\n{}", self.0, printed());
         Ok(())
     }

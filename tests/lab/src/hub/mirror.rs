@@ -100,9 +100,7 @@ fn answer(mut stream: &TcpStream) -> Result<()> {
     let mut words = head.first().context("no request")?.split(' ');
     let (method, path) = words.next().zip(words.next()).context("no path")?;
     let path = path.trim_start_matches('/');
-    let range = head.iter().find_map(|line| {
-        line.to_ascii_lowercase().strip_prefix("range: bytes=").map(str::to_owned)
-    });
+    let range = head.iter().find_map(|line| line.to_ascii_lowercase().strip_prefix("range: bytes=").map(str::to_owned));
 
     let file = Some(parts::mirror().join(path)).filter(|it| it.is_file() && !path.contains(".."));
     let file = file.map(File::open).transpose()?;

@@ -43,12 +43,10 @@ impl Lab {
             "kind": "ConfigMap",
             "metadata": {"name": "extension-probe", "labels": {"lab.test/deny": "yes"}},
         });
-        wait_until("the webhook to deny a ConfigMap", PATIENCE, || {
-            match self.kubectl_apply(&denied) {
-                Err(error) if error.to_string().contains(DENIAL) => Ok(true),
-                Err(error) => Err(error),
-                Ok(_) => self.kubectl(&["delete", "configmap", "extension-probe"]).map(|_| false),
-            }
+        wait_until("the webhook to deny a ConfigMap", PATIENCE, || match self.kubectl_apply(&denied) {
+            Err(error) if error.to_string().contains(DENIAL) => Ok(true),
+            Err(error) => Err(error),
+            Ok(_) => self.kubectl(&["delete", "configmap", "extension-probe"]).map(|_| false),
         })
     }
 

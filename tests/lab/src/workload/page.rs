@@ -10,8 +10,7 @@ use crate::{Lab, cache::images::BUSYBOX, wait_for};
 pub const PAGE: &str = "Hello from the lab";
 
 /// Polls inside the pod, where an attempt costs far less than a run of kubectl.
-const FETCH: &str =
-    "for try in $(seq 20); do timeout 1 wget -qO- http://page && exit; usleep 100000; done; exit 1";
+const FETCH: &str = "for try in $(seq 20); do timeout 1 wget -qO- http://page && exit; usleep 100000; done; exit 1";
 
 impl Lab {
     /// Makes the pod and Service `page` on w1, and the pod `client` on w2.
@@ -32,9 +31,7 @@ impl Lab {
     /// Has the client load the page afresh, for as long as that takes, and returns its text.
     pub fn fetch_page(&self) -> Result<String> {
         self.wait_for_condition("pod/client", "Ready")?;
-        wait_for("the page to load", PATIENCE, || {
-            self.kubectl(&["exec", "client", "--", "sh", "-c", FETCH])
-        })
+        wait_for("the page to load", PATIENCE, || self.kubectl(&["exec", "client", "--", "sh", "-c", FETCH]))
     }
 }
 

@@ -57,9 +57,7 @@ impl Reader {
                 return Some(self.map(entries, key_format, values));
             }
             (Data::Map(entries), Shape::Record(record)) => return self.record(entries, record),
-            (Data::Scalar { text, .. }, Shape::Text { .. })
-                if yaml.is_null() && !text.is_empty() =>
-            {
+            (Data::Scalar { text, .. }, Shape::Text { .. }) if yaml.is_null() && !text.is_empty() => {
                 // Whoever writes this rarely wants a file or a name that reads `null`.
                 let fix = "give a value or remove the key; if you mean this text, put it in quotes";
                 self.fault(format!("`{text}` unsets nothing here"), fix);
@@ -168,13 +166,7 @@ impl Reader {
         Some((key, value?))
     }
 
-    fn within<T>(
-        &mut self,
-        key: &str,
-        written: &str,
-        line: usize,
-        read: impl FnOnce(&mut Self) -> T,
-    ) -> T {
+    fn within<T>(&mut self, key: &str, written: &str, line: usize, read: impl FnOnce(&mut Self) -> T) -> T {
         let child = Place { line, written: written.into(), children: BTreeMap::new() };
         let parent = mem::replace(&mut self.place, child);
         self.path.0.push(key.into());

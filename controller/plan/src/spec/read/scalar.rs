@@ -20,10 +20,7 @@ pub fn read(text: &str, plain: bool, shape: &Shape) -> Result<Option<Value>, Com
             }
             Ok(number) => Some(number.into()),
             Err(_) => {
-                return Err((
-                    format!("{} is not a whole number", quote(text)),
-                    "write only digits".into(),
-                ));
+                return Err((format!("{} is not a whole number", quote(text)), "write only digits".into()));
             }
         },
         Shape::Choice(choices) if choices.iter().any(|it| it == text) => Some(text.into()),
@@ -34,8 +31,7 @@ pub fn read(text: &str, plain: bool, shape: &Shape) -> Result<Option<Value>, Com
 }
 
 pub fn formatted(format: &str, text: &str) -> Result<(), Complaint> {
-    formats::check(format, text)
-        .map_err(|it| (format!("{} is not a valid {}", quote(text), it.kind), it.fix.into()))
+    formats::check(format, text).map_err(|it| (format!("{} is not a valid {}", quote(text), it.kind), it.fix.into()))
 }
 
 fn unknown_choice(text: &str, choices: &[String], shape: &Shape) -> Complaint {
@@ -79,7 +75,7 @@ fn core(text: &str) -> Result<Value, Complaint> {
     } else {
         return Ok(boolean(text).map_or_else(|| text.into(), Value::Bool));
     };
-    number.map(Value::Number).ok_or_else(|| {
-        (format!("the number {} is out of range", quote(text)), "put it in quotes".into())
-    })
+    number
+        .map(Value::Number)
+        .ok_or_else(|| (format!("the number {} is out of range", quote(text)), "put it in quotes".into()))
 }

@@ -34,13 +34,10 @@ fn owned(component: &str, flag: &str) -> Option<(&'static str, &'static str)> {
     // Kubernetes reads `_` in a flag as `-`.
     Some(match (component, flag.replace('_', "-").as_str()) {
         ("etcd", "name") => ("a member is known by its node's name", "remove it"),
-        ("etcd", "data-dir" | "wal-dir") => (
-            "it guards the data against an empty start",
-            "remove it, and mount your disk at etcd's data directory",
-        ),
-        ("etcd", "config-file") => {
-            ("etcd would ignore every other setting", "put the file's keys under `config`")
+        ("etcd", "data-dir" | "wal-dir") => {
+            ("it guards the data against an empty start", "remove it, and mount your disk at etcd's data directory")
         }
+        ("etcd", "config-file") => ("etcd would ignore every other setting", "put the file's keys under `config`"),
         ("etcd", flag) if flag.starts_with("initial-cluster") || flag == "force-new-cluster" => {
             ("a wrong membership can split the cluster", "remove it, and use the group `etcd`")
         }
@@ -54,12 +51,8 @@ fn owned(component: &str, flag: &str) -> Option<(&'static str, &'static str)> {
         ("controllerManager", "allocate-node-cidrs") => {
             ("it allots each node's pod range", "set network.podSubnet and network.nodePrefix")
         }
-        ("kubelet", "hostname-override") => {
-            ("the node's certificates carry its name", "rename the node under `nodes`")
-        }
-        ("kubelet", "node-ip") => {
-            ("routes and certificates carry the address", "set the node's `address`")
-        }
+        ("kubelet", "hostname-override") => ("the node's certificates carry its name", "rename the node under `nodes`"),
+        ("kubelet", "node-ip") => ("routes and certificates carry the address", "set the node's `address`"),
         ("kubelet", "config") => ("it writes that file", "put the file's keys under `config`"),
         _ => return None,
     })
@@ -84,8 +77,7 @@ fn flag(at: KeyPath, component: &str, flag: &str, faults: &mut Faults) {
 }
 
 fn config(at: KeyPath, name: &str, component: &Component, faults: &mut Faults) {
-    if matches!(name, "apiserver" | "controllerManager" | "dnsmasq") && !component.config.is_empty()
-    {
+    if matches!(name, "apiserver" | "controllerManager" | "dnsmasq") && !component.config.is_empty() {
         let problem = format!("{name} has no configuration file to merge into");
         return faults.add(at, problem, "give these as flags, under `args`");
     }
@@ -100,11 +92,7 @@ fn config(at: KeyPath, name: &str, component: &Component, faults: &mut Faults) {
                 }
             }
             "containerd" if has_listed_null(value, false) => {
-                faults.add(
-                    at.join(key),
-                    "a list in here holds a null, as TOML cannot",
-                    "remove it",
-                );
+                faults.add(at.join(key), "a list in here holds a null, as TOML cannot", "remove it");
             }
             _ => {}
         }

@@ -16,8 +16,7 @@ pub fn check(spec: &Spec, faults: &mut Faults) {
             url(at.join("artifacts").join(index).join("url"), address, faults);
         }
     }
-    for (key, image) in [("pause", &downloads.images.pause), ("coredns", &downloads.images.coredns)]
-    {
+    for (key, image) in [("pause", &downloads.images.pause), ("coredns", &downloads.images.coredns)] {
         if image.as_deref().is_some_and(|image| !is_image(image)) {
             let fix = "write it like registry.example.com/pause:3.10, with no scheme";
             faults.add(at.join("images").join(key), "this is not an image reference", fix);
@@ -57,7 +56,7 @@ fn base_url(at: KeyPath, text: &str, faults: &mut Faults) {
 }
 
 /// `[registry/]path[:tag][@sha256:digest]`
-fn is_image(text: &str) -> bool {
+pub fn is_image(text: &str) -> bool {
     let (text, digest) = text.split_once("@sha256:").map_or((text, None), |(a, b)| (a, Some(b)));
     let (name, tag) = match text.rsplit_once(':') {
         Some((name, tag)) if !tag.contains('/') => (name, tag),

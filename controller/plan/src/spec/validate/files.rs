@@ -29,9 +29,7 @@ pub fn check(spec: &Spec, faults: &mut Faults) {
 fn files(components: &Components) -> impl Iterator<Item = (&'static str, &str)> {
     let named = components.named().map(|(owner, it)| (owner, &it.files));
     let all = named.into_iter().chain([("host", &components.host.files)]);
-    all.flat_map(|(owner, files): (_, &BTreeMap<String, Content>)| {
-        files.keys().map(move |path| (owner, path.as_str()))
-    })
+    all.flat_map(|(owner, files): (_, &BTreeMap<String, Content>)| files.keys().map(move |path| (owner, path.as_str())))
 }
 
 fn path(at: KeyPath, path: &str, faults: &mut Faults) {

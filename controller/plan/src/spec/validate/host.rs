@@ -3,8 +3,7 @@
 use super::{Faults, syntax::is_made_of};
 use crate::spec::{Host, KeyPath, Spec, report::quote};
 
-const UNIT_TYPES: [&str; 9] =
-    ["service", "timer", "socket", "path", "mount", "automount", "swap", "target", "slice"];
+const UNIT_TYPES: [&str; 9] = ["service", "timer", "socket", "path", "mount", "automount", "swap", "target", "slice"];
 
 pub fn check(spec: &Spec, faults: &mut Faults) {
     for (at, components) in spec.component_layers() {
@@ -13,10 +12,9 @@ pub fn check(spec: &Spec, faults: &mut Faults) {
 }
 
 fn host(at: &KeyPath, host: &Host, faults: &mut Faults) {
-    for (key, kind, names, also) in [
-        ("packages", "package", &host.packages, "-_.+:=~*/@()^"),
-        ("modules", "module", &host.modules, "-_"),
-    ] {
+    for (key, kind, names, also) in
+        [("packages", "package", &host.packages, "-_.+:=~*/@()^"), ("modules", "module", &host.modules, "-_")]
+    {
         for (index, name) in names.iter().enumerate() {
             if !is_made_of(name, also) || name.starts_with('-') {
                 let problem = format!("{} is not a {kind}'s name", quote(name));
@@ -28,8 +26,7 @@ fn host(at: &KeyPath, host: &Host, faults: &mut Faults) {
     for (key, value) in &host.sysctls {
         let at = at.join("sysctls").join(key);
         let is_part = |part: &str| is_made_of(part, "-_");
-        if key.starts_with('-') || !key.contains(['.', '/']) || !key.split(['.', '/']).all(is_part)
-        {
+        if key.starts_with('-') || !key.contains(['.', '/']) || !key.split(['.', '/']).all(is_part) {
             let problem = format!("{} is not a sysctl's name", quote(key));
             faults.add(at.clone(), problem, "write it like net.core.somaxconn");
         }
@@ -44,12 +41,10 @@ fn host(at: &KeyPath, host: &Host, faults: &mut Faults) {
 
 fn unit(at: KeyPath, name: &str, text: &str, faults: &mut Faults) {
     let (stem, suffix) = name.rsplit_once('.').unwrap_or((name, ""));
-    let is_plain =
-        name.len() <= 255 && is_made_of(stem, "-_.:@\\") && !stem.starts_with(['-', '.']);
+    let is_plain = name.len() <= 255 && is_made_of(stem, "-_.:@\\") && !stem.starts_with(['-', '.']);
     let is_ours = stem.starts_with("towline")
         || suffix == "service"
-            && (stem.starts_with("kube-")
-                || ["etcd", "containerd", "kubelet", "api-proxy", "dnsmasq"].contains(&stem));
+            && (stem.starts_with("kube-") || ["etcd", "containerd", "kubelet", "api-proxy", "dnsmasq"].contains(&stem));
     if !is_plain || !UNIT_TYPES.contains(&suffix) {
         let fix = "give a name with its type and no directory, as in backup.service";
         faults.add(at, format!("{} is not a unit's name", quote(name)), fix);

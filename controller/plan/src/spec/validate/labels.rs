@@ -43,9 +43,7 @@ fn pair(at: KeyPath, kind: &str, key: &str, value: &str, faults: &mut Faults) {
     let rule = "use up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end";
     let is_name = |text: &str| text.len() <= 63 && syntax::is_word(text, "-_.");
     let is_key = match key.split_once('/') {
-        Some((prefix, name)) => {
-            syntax::is_dns_name(prefix) && syntax::is_lower_case(prefix) && is_name(name)
-        }
+        Some((prefix, name)) => syntax::is_dns_name(prefix) && syntax::is_lower_case(prefix) && is_name(name),
         None => is_name(key),
     };
     if !is_key {

@@ -8,6 +8,7 @@ mod host;
 mod labels;
 mod network;
 mod nodes;
+mod rollout;
 mod syntax;
 mod versions;
 
@@ -39,6 +40,7 @@ pub(super) fn all_but(spec: &Spec, unread: BTreeSet<KeyPath>) -> Vec<Fault> {
         components::check,
         host::check,
         files::check,
+        rollout::check,
     ];
     for check in checks {
         check(spec, &mut faults);
@@ -75,8 +77,7 @@ impl Faults {
     }
 
     fn is_unread(&self, path: &KeyPath) -> bool {
-        !self.unread.is_empty()
-            && (1..=path.0.len()).any(|end| self.unread.contains(&KeyPath(path.0[..end].to_vec())))
+        !self.unread.is_empty() && (1..=path.0.len()).any(|end| self.unread.contains(&KeyPath(path.0[..end].to_vec())))
     }
 }
 
@@ -102,9 +103,10 @@ fn layers<'a>(
     name: &'a str,
     node: &'a Node,
 ) -> impl DoubleEndedIterator<Item = (KeyPath, &'a Components)> {
-    let groups = node.groups.iter().filter_map(|name| {
-        Some((KeyPath::new(["groups", name, "components"]), &spec.groups.get(name)?.components))
-    });
+    let groups = node
+        .groups
+        .iter()
+        .filter_map(|name| Some((KeyPath::new(["groups", name, "components"]), &spec.groups.get(name)?.components)));
     [(KeyPath::new(["components"]), &spec.components)]
         .into_iter()
         .chain(groups)

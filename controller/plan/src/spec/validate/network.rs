@@ -89,9 +89,10 @@ fn subnet(spec: &Spec, key: &str, subnet: Ipv4Net, faults: &mut Faults) {
         return faults.reject(at(key), format!("{subnet} overlaps {range}"), fix);
     }
     // One wrong subnet can hold every node, and is still one fault.
-    let mut inside = spec.nodes.iter().filter_map(|(name, node)| {
-        Some((name, node.address.filter(|address| subnet.contains(address))?))
-    });
+    let mut inside = spec
+        .nodes
+        .iter()
+        .filter_map(|(name, node)| Some((name, node.address.filter(|address| subnet.contains(address))?)));
     if let Some((name, address)) = inside.next() {
         let others = match inside.count() {
             0 => String::new(),
@@ -152,12 +153,8 @@ fn max_pods(spec: &Spec, prefix: u8, faults: &mut Faults) {
             None => faults.add(path, "this is not a whole number", "write one, without quotes"),
             Some(wanted) if wanted > room => faults.add(
                 path,
-                format!(
-                    "maxPods is {wanted}, but a node's /{prefix} has addresses for {room} pods"
-                ),
-                format!(
-                    "lower network.nodePrefix, or set kubelet's config.maxPods to {room} or less"
-                ),
+                format!("maxPods is {wanted}, but a node's /{prefix} has addresses for {room} pods"),
+                format!("lower network.nodePrefix, or set kubelet's config.maxPods to {room} or less"),
             ),
             Some(_) => {}
         }

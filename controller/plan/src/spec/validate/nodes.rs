@@ -1,9 +1,7 @@
 //! Which groups each node is in, and whether together they make a cluster.
 
 use super::Faults;
-use crate::spec::{
-    CALICO_RR, CONTROL_PLANE, ETCD, KeyPath, NETWORK_STORAGE, NO_FLOATING, Spec, WORKER, suggest,
-};
+use crate::spec::{CALICO_RR, CONTROL_PLANE, ETCD, KeyPath, NETWORK_STORAGE, NO_FLOATING, Spec, WORKER, suggest};
 
 const BUILT_IN: [&str; 6] = [ETCD, CONTROL_PLANE, WORKER, CALICO_RR, NETWORK_STORAGE, NO_FLOATING];
 
@@ -50,10 +48,7 @@ fn counts(spec: &Spec, faults: &mut Faults) {
     let problem = match members {
         1 | 3 | 5 => None,
         0 => Some("no node is in `etcd`".into()),
-        2 | 4 => Some(format!(
-            "etcd has {members} members, which survive no more failures than {}",
-            members - 1
-        )),
+        2 | 4 => Some(format!("etcd has {members} members, which survive no more failures than {}", members - 1)),
         _ => Some(format!("etcd has {members} members, and each beyond 5 slows every write")),
     };
     if let Some(problem) = problem {

@@ -27,9 +27,7 @@ pub fn is_lower_case(text: &str) -> bool {
 /// `host` or `host:port`, as in a URL.
 pub fn is_authority(text: &str) -> bool {
     let host = match text.rsplit_once(':') {
-        Some((host, port)) if is_made_of(port, "") && port.parse().is_ok_and(|it: u16| it > 0) => {
-            host
-        }
+        Some((host, port)) if is_made_of(port, "") && port.parse().is_ok_and(|it: u16| it > 0) => host,
         _ => text,
     };
     match host.strip_prefix('[').and_then(|it| it.strip_suffix(']')) {

@@ -29,16 +29,12 @@ fn main() -> Result<()> {
     }
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     // API servers show the aggregated API a certificate, and the webhook none.
-    let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone())
-        .allow_unauthenticated()
-        .build()?;
+    let verifier =
+        WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).allow_unauthenticated().build()?;
     let config = ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()?
         .with_client_cert_verifier(verifier)
-        .with_single_cert(
-            vec![CertificateDer::from_pem_file(certificate)?],
-            PrivateKeyDer::from_pem_file(key)?,
-        )?;
+        .with_single_cert(vec![CertificateDer::from_pem_file(certificate)?], PrivateKeyDer::from_pem_file(key)?)?;
     let config = Arc::new(config);
 
     for stream in TcpListener::bind("0.0.0.0:8443")?.incoming() {
@@ -60,10 +56,7 @@ fn serve(stream: TcpStream, config: Arc<ServerConfig>) -> Result<()> {
     };
     let path = head.first().and_then(|line| line.split([' ', '?']).nth(1)).context("no path")?;
     let mut body = Vec::new();
-    reader
-        .by_ref()
-        .take(header("Content-Length").map_or(Ok(0), str::parse)?)
-        .read_to_end(&mut body)?;
+    reader.by_ref().take(header("Content-Length").map_or(Ok(0), str::parse)?).read_to_end(&mut body)?;
 
     let mut tls = reader.into_inner();
     // Only the front proxy may say who the user is.

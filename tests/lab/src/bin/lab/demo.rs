@@ -15,10 +15,7 @@ pub fn run(lab: &Lab) -> Result<()> {
     println!("==> towline apply -f cluster.yaml --yes");
     lab.write_spec(&lab.spec()?.five_nodes())?;
     let applied = lab.apply_command().status()?.success();
-    ensure!(
-        applied,
-        "apply failed; the lab is still up, so try `cargo lab exec cp1 -- journalctl`"
-    );
+    ensure!(applied, "apply failed; the lab is still up, so try `cargo lab exec cp1 -- journalctl`");
     lab.fetch_kubeconfig()?;
 
     println!("==> kubectl get nodes\n{}", lab.kubectl(&["get", "nodes"])?);

@@ -70,8 +70,7 @@ fn repack(shelf: &Shelf, product: Product, version: Version, tree: &Path) -> Res
     // The official archive of plugins names its members ./bridge and so on.
     let top = if inside.as_os_str().is_empty() { Path::new(".") } else { inside };
     files::make_parent(&archive)?;
-    command!("tar", "--sort=name", "--hard-dereference", "-czf", archive, "-C", stage, top)
-        .run()?;
+    command!("tar", "--sort=name", "--hard-dereference", "-czf", archive, "-C", stage, top).run()?;
     Ok(())
 }
 
@@ -81,8 +80,7 @@ struct Apt(PathBuf);
 impl Apt {
     fn update(home: PathBuf, suite: &str) -> Result<Self> {
         let keyring = rootfs::path().join("usr/share/keyrings/debian-archive-keyring.gpg");
-        let source =
-            format!("deb [signed-by={}] {} {suite} main\n", keyring.display(), rootfs::mirror()?);
+        let source = format!("deb [signed-by={}] {} {suite} main\n", keyring.display(), rootfs::mirror()?);
         files::write(home.join("sources.list"), source)?;
         files::write(home.join("status"), "")?;
         files::make_directory(home.join("lists/partial"))?;

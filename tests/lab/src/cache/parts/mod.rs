@@ -62,9 +62,7 @@ impl Parts {
                 let digest = super::digest_of(kubeadm)?.to_string();
                 files::write(kubeadm.with_extension("sha256"), digest)?;
             }
-            let row = |(product, version)| {
-                Ok((product, version, super::digest_of(&shelf.file(product, version))?))
-            };
+            let row = |(product, version)| Ok((product, version, super::digest_of(&shelf.file(product, version))?));
             let rows = stocked.into_iter().map(row).collect::<Result<Vec<_>>>()?;
             files::write(root.join("index.json"), serde_json::to_string(&rows)?)
         })?;

@@ -1,0 +1,255 @@
+//! `towline plan`, `apply` and `rollback`: preview, confirm, publish, follow.
+
+use std::{
+    io::{self, IsTerminal},
+    path::PathBuf,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+use tonic::Code;
+use towline_common::{dial::explain, durable::Document};
+use towline_plan::{
+    spec::Source,
+    view::{Allowance, Preview},
+};
+use towline_proto::{ApplyRequest, ClusterRef, Digest, Proposal, Rollback, proposal::Goal};
+
+use super::{
+    ClusterArg, OutputArg,
+    follow::{self, Operation},
+    spec::FileArg,
+};
+use crate::{
+    client::{Client, read, reply},
+    show,
+    spec_file::SpecFile,
+};
+
+/// With `--yes` nobody has read the preview, so one that a joining node has outdated is simply made again.
+const STALE_TRIES: u32 = 10;
+
+#[derive(clap::Args, Clone, Serialize, Deserialize)]
+struct ScopeArgs {
+    /// Change only these components, as in `kubelet,containerd`
+    #[arg(long, value_name = "COMPONENTS", value_delimiter = ',')]
+    only: Vec<String>,
+    /// Change only these nodes and groups
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    limit: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub struct PlanArgs {
+    #[command(flatten)]
+    file: FileArg,
+    #[command(flatten)]
+    scope: ScopeArgs,
+    /// Save the plan, for `towline apply --plan`. It holds no secret
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+    #[command(flatten)]
+    output: OutputArg,
+}
+
+#[derive(clap::Args)]
+pub struct ApplyArgs {
+    #[command(flatten)]
+    file: FileArg,
+    #[command(flatten)]
+    scope: ScopeArgs,
+    /// Apply a plan that `towline plan --out` saved, unless it has gone stale
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["file", "only", "limit"])]
+    plan: Option<PathBuf>,
+    /// Stop while all can still be rolled back, until `towline rollout resume`
+    #[arg(long)]
+    pause_before_one_way: bool,
+    #[command(flatten)]
+    publish: PublishArgs,
+}
+
+#[derive(clap::Args)]
+pub struct RollbackArgs {
+    /// From `towline history` [default: the last completed plan before the current one]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..))]
+    plan: Option<u64>,
+    #[command(flatten)]
+    cluster: ClusterArg,
+    #[command(flatten)]
+    publish: PublishArgs,
+}
+
+#[derive(clap::Args)]
+struct PublishArgs {
+    /// Do not ask. What needs a typed confirmation still needs --allow
+    #[arg(short, long)]
+    yes: bool,
+    /// Accept these without being asked: removal, one-way, removed-apis
+    #[arg(long, value_name = "WHAT", value_delimiter = ',', value_parser = allowance)]
+    allow: Vec<Allowance>,
+    /// Publish, and do not follow the rollout
+    #[arg(long)]
+    detach: bool,
+    #[command(flatten)]
+    follow: follow::Args,
+    #[command(flatten)]
+    output: OutputArg,
+}
+
+fn allowance(text: &str) -> Result<Allowance> {
+    let known = Allowance::ALL.into_iter().find(|it| it.name() == text);
+    known.with_context(|| format!("choose from {}", Allowance::ALL.map(Allowance::name).join(", ")))
+}
+
+#[derive(Serialize, Deserialize)]
+struct SavedPlan {
+    spec: SpecFile,
+    scope: ScopeArgs,
+    /// For whoever reviews the file. Only its base and digest are used again.
+    preview: Preview,
+}
+
+impl Document for SavedPlan {
+    const FORMAT: u32 = 1;
+}
+
+struct Change {
+    proposal: Proposal,
+    /// To give lines to the controller's refusals.
+    source: Option<Source>,
+    /// The base and digest of a saved plan.
+    reviewed: Option<(u64, Digest)>,
+    pause_before_one_way: bool,
+}
+
+impl Change {
+    fn of(file: &SpecFile, ScopeArgs { only, limit }: ScopeArgs) -> Result<Self> {
+        let loaded = file.load()?;
+        let proposal = Proposal {
+            goal: Some(Goal::Spec(serde_json::to_vec(&loaded.spec)?)),
+            secrets: loaded.secrets,
+            only,
+            limit,
+        };
+        Ok(Self { proposal, source: Some(loaded.source), reviewed: None, pause_before_one_way: false })
+    }
+
+    async fn preview(&self, client: &mut Client) -> Result<Preview> {
+        read(reply(client.operator().await?.plan(self.proposal.clone()).await)?)
+    }
+
+    fn refuse(&self, preview: &Preview) -> Result<()> {
+        ensure!(!preview.is_refused(), "{}", show::preview::refusal(preview, self.source.as_ref()));
+        Ok(())
+    }
+}
+
+pub async fn plan(client: &mut Client, PlanArgs { file, scope, out, output }: PlanArgs) -> Result<()> {
+    let spec = SpecFile::read(&file.file)?;
+    let change = Change::of(&spec, scope.clone())?;
+    let preview = change.preview(client).await?;
+    if output.is_json() || !preview.is_refused() {
+        output.print(&preview, show::preview::whole)?;
+    }
+    change.refuse(&preview)?;
+    let Some(path) = out else { return Ok(()) };
+    ensure!(
+        !path.exists() || SavedPlan::load(&path).is_ok(),
+        "{} exists and is no saved plan; choose another name",
+        path.display()
+    );
+    SavedPlan { spec, scope, preview }.save(&path)?;
+    show::remark(format_args!("Saved. Apply it with `towline apply --plan {}`.", path.display()));
+    Ok(())
+}
+
+pub async fn apply(client: &mut Client, args: ApplyArgs) -> Result<()> {
+    let change = match &args.plan {
+        Some(path) => {
+            let saved =
+                SavedPlan::load(path)?.with_context(|| format!("there is no saved plan at {}", path.display()))?;
+            Change {
+                reviewed: Some((saved.preview.base, saved.preview.digest)),
+                ..Change::of(&saved.spec, saved.scope)?
+            }
+        }
+        None => Change::of(&SpecFile::read(&args.file.file)?, args.scope)?,
+    };
+    publish(client, &Change { pause_before_one_way: args.pause_before_one_way, ..change }, &args.publish).await
+}
+
+pub async fn rollback(client: &mut Client, args: RollbackArgs) -> Result<()> {
+    let goal = Goal::Rollback(Rollback { cluster: Some(args.cluster.reference()), plan: args.plan.unwrap_or(0) });
+    let proposal = Proposal { goal: Some(goal), ..Proposal::default() };
+    publish(client, &Change { proposal, source: None, reviewed: None, pause_before_one_way: false }, &args.publish)
+        .await
+}
+
+async fn publish(client: &mut Client, change: &Change, args: &PublishArgs) -> Result<()> {
+    let mut tries = 0;
+    let (preview, plan) = loop {
+        let preview = change.preview(client).await?;
+        let (base, digest) = change.reviewed.unwrap_or((preview.base, preview.digest));
+        // The controller refuses a stale plan, and says why.
+        if (base, digest) == (preview.base, preview.digest) {
+            change.refuse(&preview)?;
+            if args.output.is_json() {
+                show::remark(show::preview::whole(&preview))
+            } else {
+                show::text(show::preview::whole(&preview))?
+            }
+            confirm(&preview, args, args.yes || change.reviewed.is_some())?;
+        }
+        let (proposal, pause_before_one_way) = (Some(change.proposal.clone()), change.pause_before_one_way);
+        tries += 1;
+        match client
+            .operator()
+            .await?
+            .apply(ApplyRequest { proposal, base, digest: digest.into(), pause_before_one_way })
+            .await
+        {
+            Err(status)
+                if status.code() == Code::Aborted && args.yes && change.reviewed.is_none() && tries < STALE_TRIES =>
+            {
+                // Another operator's plan is no mere join: applying over it unseen would undo it.
+                ensure!(change.preview(client).await?.base == base, explain(status));
+            }
+            published => break (preview, reply(published)?.plan),
+        }
+    };
+    if args.detach {
+        return args.output.print(&serde_json::json!({"plan": plan}), |_| {
+            format!("Plan {plan} is published. Follow it with `towline rollout watch`.")
+        });
+    }
+    let pause = preview.passes.iter().find(|pass| pass.one_way && change.pause_before_one_way).map(|pass| pass.plan);
+    let operation = Operation { last: preview.passes.last().map_or(plan, |pass| pass.plan), pause };
+    follow::follow(
+        client,
+        &ClusterRef { name: preview.cluster.to_string() },
+        &args.follow,
+        &args.output,
+        Some(operation),
+    )
+    .await
+}
+
+fn confirm(preview: &Preview, args: &PublishArgs, agreed: bool) -> Result<()> {
+    let missing: Vec<_> = preview.confirm.keys().filter(|it| !args.allow.contains(it)).map(|it| it.name()).collect();
+    let can_ask = !args.yes && io::stdin().is_terminal() && io::stderr().is_terminal();
+    if missing.contains(&Allowance::RemovedApis.name()) {
+        bail!(
+            "clients still call APIs that the new release removes; nothing was changed\n  fix: move them to the current APIs. \
+             An API server remembers such calls until it restarts, so then pass --allow removed-apis"
+        );
+    }
+    if !missing.is_empty() {
+        ensure!(can_ask, "this needs confirming; nothing was changed\n  fix: pass --allow {}", missing.join(","));
+        let answer = show::ask(&format!("Type the cluster's name, {}, to confirm: ", preview.cluster))?;
+        ensure!(answer == *preview.cluster, "that is not the cluster's name; nothing was changed");
+    } else if !agreed && (preview.new || !preview.changes_nothing()) {
+        ensure!(can_ask, "there is no terminal to ask on; nothing was changed\n  fix: pass --yes");
+        ensure!(matches!(&*show::ask("Apply? [y/N] ")?.to_lowercase(), "y" | "yes"), "nothing was changed");
+    }
+    Ok(())
+}

@@ -1,0 +1,170 @@
+//! How much may be disrupted at once. Nodes that are already down count against every budget.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use towline_proto::{NodeName, StepState, Tier};
+
+use super::{Blocker, Engine, Errand, Found, Urgency, node::Node};
+use crate::{Cost, spec, transition::holds_data};
+
+/// How old an answer from etcd or the API servers may be, counted from when it was asked for.
+const FRESH: Duration = Duration::from_secs(5);
+
+/// A set of nodes, and how many of them may be unavailable.
+struct Pool {
+    name: String,
+    limit: usize,
+    unavailable: BTreeSet<NodeName>,
+}
+
+#[derive(Default)]
+pub(super) struct Budget {
+    /// Why no disruption can be judged yet.
+    unknown: Option<Blocker>,
+    pools: Vec<Pool>,
+    /// The pools that each node is in.
+    membership: BTreeMap<NodeName, Vec<usize>>,
+    /// Restarting these takes nothing more away.
+    down: BTreeSet<NodeName>,
+    last: BTreeSet<NodeName>,
+    /// A member of a quorum holds a grant, and no other may until it ends.
+    busy: Option<NodeName>,
+    one_at_a_time: bool,
+}
+
+impl Budget {
+    pub fn new(engine: &mut Engine, nodes: &[Node], tier: Tier, disruptive: bool) -> Self {
+        let mut budget = Self { one_at_a_time: tier != Tier::Node, ..Self::default() };
+        if !disruptive {
+            return budget;
+        }
+        let granted = nodes.iter().filter(|node| node.assigned.turn.as_ref().is_some_and(|it| it.cost > Cost::Nothing));
+        if tier == Tier::Node {
+            budget.of_nodes(engine, nodes);
+        } else if granted.clone().next().is_none() {
+            budget.of_members(engine, nodes, tier);
+        }
+        granted.for_each(|node| budget.spend(node, Cost::Restart));
+        budget
+    }
+
+    /// One member of etcd, one API server, or one host's controllers.
+    fn of_members(&mut self, engine: &mut Engine, nodes: &[Node], tier: Tier) {
+        let members = engine.members(tier);
+        let says_down = |node: &&Node| {
+            let mut steps = node.steps.values().filter(|step| step.tier() == tier);
+            steps.any(|step| {
+                matches!(node.state(&step.name), StepState::Unhealthy | StepState::Failed | StepState::Blocked)
+            })
+        };
+        let said_down: BTreeSet<_> = nodes.iter().filter(says_down).map(|node| node.name.clone()).collect();
+        let mut unavailable = said_down.clone();
+        if holds_data(tier) {
+            // Reports can be seconds old, so the members themselves are asked.
+            let finding = engine.ask(Errand::Members { tier, nodes: members.clone() });
+            let fresh = finding.filter(|it| engine.now.monotonic.saturating_sub(it.at) < FRESH);
+            let Some(Found::Members { up, leader }) = fresh.map(|it| &it.result) else {
+                self.unknown = Some(Urgency::Working.because("checking that the other members serve"));
+                return;
+            };
+            unavailable = &members - up;
+            self.last.extend(leader.clone());
+        }
+        self.down = &unavailable & &said_down;
+        self.membership = members.into_iter().map(|name| (name, vec![0])).collect();
+        let name = match tier {
+            Tier::Etcd => "etcd",
+            Tier::ApiServer => "the API servers",
+            _ => "the controller managers and schedulers",
+        };
+        self.pools.push(Pool { name: name.into(), limit: 1, unavailable });
+    }
+
+    fn of_nodes(&mut self, engine: &Engine, nodes: &[Node]) {
+        let (spec, observed) = (engine.plan.spec(), engine.observed);
+        let nodes: Vec<_> = nodes.iter().filter(|node| node.has_pods() && !engine.skips(node)).collect();
+        if observed.kube.is_none() && !nodes.is_empty() {
+            self.unknown = Some(
+                Urgency::Stalled.because("the Kubernetes API cannot be reached, so nobody knows which nodes are up"),
+            );
+        }
+        let mut pools: BTreeMap<String, (spec::Limit, Vec<&NodeName>)> = BTreeMap::new();
+        for node in nodes {
+            let (role, object) =
+                (observed.ledger.role(spec, node.name).unwrap_or_default(), observed.kube_node(node.name));
+            let mut join = |name, limit| pools.entry(name).or_insert((limit, Vec::new())).1.push(node.name);
+            join("the cluster (rollout.maxUnavailable)".into(), spec.rollout.max_unavailable);
+            for (group, limit) in role.groups.iter().filter_map(|it| Some((it, spec.groups.get(it)?.max_unavailable?)))
+            {
+                join(format!("group {group}"), limit);
+            }
+            let zone = object.and_then(|it| it.labels.get(&spec.rollout.zone_label));
+            if let Some((zone, limit)) = zone.zip(spec.rollout.max_unavailable_per_zone) {
+                join(format!("zone {zone}"), limit);
+            }
+            if role.is_in(spec::CONTROL_PLANE) || role.is_in(spec::ETCD) {
+                join("the control plane".into(), spec::Limit::Count(1));
+                self.last.insert(node.name.clone());
+            }
+            if !object.is_some_and(|it| it.ready) {
+                self.down.insert(node.name.clone());
+            }
+        }
+        for (name, (limit, members)) in pools {
+            members.iter().for_each(|&node| self.membership.entry(node.clone()).or_default().push(self.pools.len()));
+            let unavailable =
+                members.iter().filter(|&&node| self.down.contains(node)).map(|&node| node.clone()).collect();
+            self.pools.push(Pool { name, limit: limit.of(members.len()), unavailable });
+        }
+    }
+
+    /// Nodes that are down go first, since the change may be their cure. etcd's leader and the control plane go last.
+    pub fn rank(&self, node: &Node) -> (bool, bool) {
+        (!self.down.contains(node.name), self.last.contains(node.name))
+    }
+
+    pub fn allows(&self, node: &Node, cost: Cost) -> Result<(), Blocker> {
+        if cost == Cost::Nothing {
+            return Ok(());
+        }
+        if let Some(busy) = &self.busy {
+            return Err(Urgency::Queued.because(format!("one at a time, and it is {busy}'s turn")));
+        }
+        if let Some(unknown) = &self.unknown {
+            return Err(unknown.clone());
+        }
+        if self.down.contains(node.name) {
+            return Ok(());
+        }
+        for pool in self.membership.get(node.name).into_iter().flatten().map(|&index| &self.pools[index]) {
+            if pool.unavailable.len() - usize::from(pool.unavailable.contains(node.name)) >= pool.limit {
+                let others = pool.unavailable.iter().filter(|&other| other != node.name);
+                let down: Vec<_> =
+                    others.filter(|&it| self.one_at_a_time || self.down.contains(it)).take(3).map(|it| &**it).collect();
+                let spent = format!("the budget of {} is spent", pool.name);
+                return Err(match down.join(", ") {
+                    down if down.is_empty() => Urgency::Queued.because(spent),
+                    down => Urgency::Stalled.because(format!("{spent}: {down} is down")).next("bring that node back"),
+                });
+            }
+        }
+        Ok(())
+    }
+
+    pub fn spend(&mut self, node: &Node, cost: Cost) {
+        if cost == Cost::Nothing {
+            return;
+        }
+        if self.one_at_a_time {
+            self.busy = Some(node.name.clone());
+        }
+        // It is now unavailable by grant, which needs nobody's attention.
+        self.down.remove(node.name);
+        for &index in self.membership.get(node.name).into_iter().flatten() {
+            self.pools[index].unavailable.insert(node.name.clone());
+        }
+    }
+}

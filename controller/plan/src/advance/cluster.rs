@@ -1,0 +1,137 @@
+//! Cluster steps, and what rollouts leave on Node objects.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use towline_proto::{SealedStep, Tier, resource::Kind};
+
+use super::{Action, Applied, Blocker, Engine, Errand, Failure, Phase, State, Urgency, node::Node};
+use crate::{Cost, Target, render};
+
+fn node_of(step: &SealedStep) -> Option<&str> {
+    step.kinds().find_map(|kind| if let Kind::NodeRecord(record) = kind { Some(&*record.name) } else { None })
+}
+
+impl Engine<'_> {
+    /// Whether some version of a cluster step is in place.
+    pub(super) fn has_cluster_step(&self, name: &str) -> bool {
+        let step = self.plan.targets.get(&Target::Cluster).and_then(|steps| steps.get(name));
+        match step.and_then(|step| node_of(step)) {
+            Some(node) => self.observed.kube_node(node).is_some_and(|it| it.step.is_some()),
+            None => self.observed.applied.get(name).is_some_and(|it| it.healthy || !it.replaces.is_empty()),
+        }
+    }
+
+    /// New steps go as soon as an API server answers, and changes once the nodes are done. Returns whether all are in.
+    pub(super) fn converge_cluster(&mut self, nodes_done: bool) -> bool {
+        let (plan, observed, may_change) = (self.plan, self.observed, nodes_done && self.rollout.is_running());
+        let mut blockers = Vec::new();
+        for step in plan.cluster_steps() {
+            let result = match node_of(step) {
+                Some(node) => self.converge_node_object(step, node, may_change),
+                None => self.converge_objects(step, may_change),
+            };
+            blockers.extend(result.err().map(|blocker| blocker.of(&step.name)));
+        }
+        let wanted = plan.targets.get(&Target::Cluster);
+        for (name, applied) in
+            observed.applied.iter().filter(|(name, _)| !wanted.is_some_and(|it| it.contains_key(*name)))
+        {
+            let replaces = applied.replaces.iter().copied().chain([applied.digest]).collect();
+            match self
+                .gate(true, may_change)
+                .and_then(|()| self.require(Errand::Apply { step: None, replaces }, "pruning"))
+            {
+                Ok(()) => self.decision.actions.push(Action::Apply(name.clone(), None)),
+                Err(blocker) => blockers.push(blocker.of(name)),
+            }
+        }
+        let done = blockers.is_empty();
+        blockers.into_iter().for_each(|blocker| self.wait(Target::Cluster, blocker));
+        done
+    }
+
+    fn gate(&self, is_change: bool, may_change: bool) -> Result<(), Blocker> {
+        if is_change && !may_change {
+            Err(Urgency::Queued.because("it changes after the nodes"))
+        } else if !self.healthy.contains(render::APISERVER) {
+            Err(Urgency::Queued.because(format!("waiting for {}", render::APISERVER)))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// A Node object says which version it has, so one that was deleted is made again.
+    fn converge_node_object(&mut self, step: &SealedStep, node: &str, may_change: bool) -> Result<(), Blocker> {
+        let (found, assigned) =
+            (self.observed.kube_node(node).and_then(|it| it.step), self.observed.assigned.get(node));
+        let unknown = self.observed.kube.is_none() && assigned.is_some_and(|it| it.confirmed);
+        let completed = self.rollout.last_good == Some(self.rollout.plan);
+        // A host that has not passed its checks gets no Node, which Kubernetes would report as broken.
+        if found == Some(step.digest()) || assigned.is_none() || unknown && completed {
+            return Ok(());
+        }
+        self.gate(found.is_some(), may_change)?;
+        if self.observed.kube.is_some() {
+            self.require(Errand::Apply { step: Some(step.digest()), replaces: BTreeSet::new() }, "applying")?;
+        }
+        Err(Urgency::Working.because("applying"))
+    }
+
+    fn converge_objects(&mut self, step: &SealedStep, may_change: bool) -> Result<(), Blocker> {
+        let (digest, applied) = (step.digest(), self.observed.applied.get(&step.name));
+        let record = |applied| Action::Apply(step.name.clone(), Some(applied));
+        let applied = match applied {
+            Some(applied) if applied.digest == digest && applied.healthy => return Ok(()),
+            Some(applied) if applied.digest == digest => applied,
+            // The intent is stored first, so that whatever gets applied can be pruned later.
+            earlier => {
+                self.gate(earlier.is_some_and(|it| it.healthy), may_change)?;
+                let replaces =
+                    earlier.into_iter().flat_map(|it| it.replaces.iter().copied().chain([it.digest])).collect();
+                self.decision.actions.push(record(Applied { digest, healthy: false, replaces }));
+                return Err(Urgency::Working.because("applying"));
+            }
+        };
+        let (apply, probe) =
+            (Errand::Apply { step: Some(digest), replaces: applied.replaces.clone() }, Errand::Probe { step: digest });
+        self.gate(!applied.replaces.is_empty(), self.rollout.is_running())?;
+        let mut outcome = self.require(apply, "applying");
+        if outcome.is_ok() && step.probe.is_some() {
+            outcome = self.require(probe.clone(), "waiting for its pods");
+        }
+        let Err(mut blocker) = outcome else {
+            self.decision.actions.push(record(Applied { digest, healthy: true, replaces: BTreeSet::new() }));
+            return Err(Urgency::Working.because("applied"));
+        };
+        if self.age(&probe) > Duration::from_secs(step.timeout.into()) {
+            blocker = Urgency::Fatal.because(format!("not healthy after {} s: {}", step.timeout, blocker.reason));
+        }
+        if blocker.urgency == Urgency::Fatal && !applied.replaces.is_empty() {
+            let (plan, step, error) = (self.rollout.plan, step.name.clone(), blocker.reason.clone());
+            let aftermath = "its new objects were applied".into();
+            self.halt(Failure { plan, target: Target::Cluster, step, error, log: String::new(), aftermath }, true);
+        }
+        Err(blocker)
+    }
+
+    /// Cordons and soft taints follow from the turns, so none outlives its reason, whatever ended that.
+    pub(super) fn tidy_node_objects(&mut self, nodes: &[Node]) {
+        for node in nodes {
+            let Some(object) = self.observed.kube_node(node.name) else { continue };
+            let emptied = |phase| matches!(phase, Phase::Drain | Phase::Change | Phase::Verify | Phase::Undo);
+            let keeps_cordon =
+                node.assigned.turn.as_ref().is_some_and(|it| it.cost == Cost::Drain && emptied(it.phase));
+            let outdated = node.cost_in(Tier::Node) == Some(Cost::Drain)
+                && self.rollout.state != State::Aborted
+                && !self.skips(node);
+            let errand = if object.cordoned && !keeps_cordon {
+                self.require(Errand::Uncordon { node: node.name.clone() }, "uncordoning")
+            } else if object.outdated != outdated {
+                self.require(Errand::MarkOutdated { node: node.name.clone(), outdated }, "updating its taints")
+            } else {
+                continue;
+            };
+            self.wait(node.target(), errand.err().unwrap_or_else(|| Urgency::Working.because("updating its Node")));
+        }
+    }
+}

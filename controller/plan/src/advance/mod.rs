@@ -1,0 +1,166 @@
+//! The one engine behind every operation: from the plans and what is observed, to what must happen next.
+//!
+//! It keeps four things true. A step first starts only after what it waits for. Changes go tier by tier, canary
+//! first. A disruption needs a grant, which budgets, quorum and version skew must all allow. A one-way change
+//! follows a snapshot and a raised floor.
+
+mod budget;
+mod cluster;
+mod decision;
+mod grant;
+mod install;
+mod node;
+mod observed;
+mod stored;
+mod turn;
+
+use std::{collections::BTreeSet, time::Duration};
+
+pub use decision::*;
+pub use node::{Change, changes};
+pub use observed::*;
+pub use stored::*;
+
+use towline_proto::{StepReport, StepState};
+
+use self::node::Node;
+use crate::{Plan, Target, skew::Skew};
+
+pub fn advance(plans: &Plans, observed: &Observed, now: Now) -> Decision {
+    let mut engine = Engine::new(plans, observed, now);
+    if let Some(node) = observed.rollout.ahead.first() {
+        let reason = format!("{node} holds a newer assignment than this controller knows of, so nothing is assigned");
+        let next =
+            "start the controller on its latest data, or overrule the nodes with `towline rollout resume --thaw`";
+        engine.wait(Target::Cluster, Urgency::Fatal.because(reason).next(next));
+        return engine.decision;
+    }
+    let mut nodes = engine.enrolled_nodes();
+    engine.stage(&mut nodes);
+    for node in &mut nodes {
+        engine.start_steps(node);
+    }
+    engine.continue_turns(&mut nodes);
+    let nodes_done = engine.grant_turns(&mut nodes);
+    for node in &mut nodes {
+        engine.confirm(node);
+    }
+    let cluster_done = engine.converge_cluster(nodes_done);
+    engine.tidy_node_objects(&nodes);
+    let confirmed =
+        nodes.iter().all(|node| node.assigned.confirmed || !node.assigned.is_started() || engine.skips(node));
+    engine.conclude(&nodes, nodes_done && cluster_done && confirmed && !engine.unstarted);
+    engine.finish(nodes)
+}
+
+struct Engine<'a> {
+    plans: &'a Plans,
+    plan: &'a Plan,
+    observed: &'a Observed,
+    now: Now,
+    /// As this pass leaves it.
+    rollout: Rollout,
+    /// Every version that is assigned or running.
+    skew: Skew,
+    /// What is still being downloaded. Nothing starts or changes until the controller has verified it all.
+    downloading: Option<String>,
+    /// Steps that are healthy on at least one node.
+    healthy: BTreeSet<&'a str>,
+    /// Some step is still being withheld from its first start.
+    unstarted: bool,
+    decision: Decision,
+}
+
+impl<'a> Engine<'a> {
+    fn new(plans: &'a Plans, observed: &'a Observed, now: Now) -> Self {
+        let mut skew = Skew::default();
+        for (name, assigned) in &observed.assigned {
+            let running = observed.reports.get(name).into_iter().flat_map(|it| it.steps.values()).map(|it| &it.running);
+            let digests = assigned.assignment.steps.values().map(|slot| &slot.digest).chain(running);
+            digests.filter_map(|digest| observed.step(digest)).for_each(|step| skew.add(name, step));
+        }
+        let reported = observed.reports.values().flat_map(|report| &report.steps);
+        let serves = |step: &StepReport| matches!(step.state(), StepState::Healthy | StepState::Reverted);
+        let healthy = reported.filter(|(_, step)| serves(step)).map(|(name, _)| &**name).collect();
+        let (rollout, decision) = (observed.rollout.clone(), Decision::default());
+        Self {
+            plans,
+            plan: &plans.active,
+            observed,
+            now,
+            rollout,
+            skew,
+            downloading: None,
+            healthy,
+            unstarted: false,
+            decision,
+        }
+    }
+
+    fn wait(&mut self, target: Target, blocker: Blocker) {
+        let blockers = self.decision.waiting.entry(target).or_default();
+        if blockers.iter().all(|it| (&it.step, &it.reason) != (&blocker.step, &blocker.reason)) {
+            blockers.push(blocker);
+        }
+    }
+
+    /// Asks for an errand, and returns what it has found so far.
+    fn ask(&mut self, errand: Errand) -> Option<&'a Finding> {
+        let finding = self.observed.findings.get(&errand);
+        self.decision.errands.insert(errand);
+        finding
+    }
+
+    /// Asks for an errand that must be done, and says why it is not yet.
+    fn require(&mut self, errand: Errand, doing: &str) -> Result<(), Blocker> {
+        match self.ask(errand).map(|finding| &finding.result) {
+            Some(Found::Done) => Ok(()),
+            Some(Found::Failed(error)) => Err(Urgency::Fatal.because(error)),
+            Some(Found::Pending(reason)) => Err(Urgency::Working.because(format!("{doing}: {reason}"))),
+            _ => Err(Urgency::Working.because(doing)),
+        }
+    }
+
+    /// How long an errand has been going on.
+    fn age(&self, errand: &Errand) -> Duration {
+        self.observed.findings.get(errand).map_or(Duration::ZERO, |it| self.now.monotonic.saturating_sub(it.since))
+    }
+
+    fn skips(&self, node: &Node) -> bool {
+        self.rollout.skipped.contains(node.name)
+    }
+
+    /// Stops the rollout at its first failure. A canary's is rolled back, unless this is already a rollback.
+    fn halt(&mut self, failure: Failure, canary: bool) {
+        if matches!(self.rollout.state, State::Running | State::Paused) {
+            let undo = canary && self.rollout.undoing.is_none();
+            self.rollout.state = State::Halted { failure, undo };
+        }
+    }
+
+    fn conclude(&mut self, nodes: &[Node], settled: bool) {
+        let rollout = &mut self.rollout;
+        let in_flight = nodes.iter().any(|node| node.assigned.turn.is_some());
+        self.decision.roll_back = matches!(rollout.state, State::Halted { undo: true, .. }) && !in_flight;
+        if !settled || !rollout.is_running() {
+            return;
+        }
+        rollout.outcomes.insert(rollout.plan, Outcome::Completed);
+        rollout.last_good = Some(rollout.plan);
+        if !rollout.queue.is_empty() {
+            rollout.plan = rollout.queue.remove(0);
+            rollout.proven.clear();
+            if rollout.pause_before == Some(rollout.plan) {
+                rollout.state = State::Paused;
+            }
+        }
+    }
+
+    fn finish(mut self, nodes: Vec<Node>) -> Decision {
+        self.decision.actions.extend(nodes.into_iter().filter_map(Node::into_action));
+        if self.rollout != self.observed.rollout {
+            self.decision.actions.push(Action::Rollout(self.rollout));
+        }
+        self.decision
+    }
+}

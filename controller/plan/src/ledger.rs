@@ -1,0 +1,200 @@
+//! What the controller has learnt or allotted. It outlives every plan.
+
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+};
+
+use ipnet::Ipv4Net;
+use serde::{Deserialize, Serialize};
+use towline_proto::{Authority, Digest, Facts, GroupName, NodeName, Tier};
+
+use crate::{
+    catalogue::Arch,
+    spec::{self, Spec},
+};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ledger {
+    /// Stored one by one, apart from the rest.
+    #[serde(skip)]
+    pub nodes: BTreeMap<NodeName, Enrolled>,
+    /// Set once, when the first member is given its permit.
+    pub etcd: Option<EtcdCluster>,
+    pub keys: Keys,
+    /// The minor release that each tier's data has reached, below which it cannot go.
+    pub floors: BTreeMap<Tier, Floor>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Enrolled {
+    /// Of the agent's public key.
+    pub key: Digest,
+    /// As the agent reported it. The spec's outranks it.
+    pub address: Ipv4Addr,
+    /// Set for a node that joined by group token, and so is in no spec.
+    pub pool: Option<GroupName>,
+    pub pod_range: Option<Ipv4Net>,
+    pub host: Host,
+}
+
+/// The facts that rendering depends on.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Host {
+    pub arch: Arch,
+    pub os: String,
+    pub cgroup_version: u32,
+    pub systemd_resolved: bool,
+    /// Older than 2.35, or not glibc at all.
+    pub old_libc: bool,
+    /// By address, where it is not the usual 1500.
+    pub mtus: BTreeMap<Ipv4Addr, u32>,
+}
+
+const USUAL_MTU: u32 = 1500;
+
+impl Host {
+    /// `None` for an architecture that Kubernetes is not installed on.
+    pub fn from_facts(facts: &Facts) -> Option<Self> {
+        let mut glibc = facts.glibc.split('.').map(|part| part.parse::<u32>().unwrap_or(0));
+        let unusual = facts.addresses.iter().filter(|(_, mtu)| **mtu != USUAL_MTU);
+        let mtus = unusual.filter_map(|(address, &mtu)| Some((address.parse().ok()?, mtu.clamp(576, 9000))));
+        Some(Self {
+            arch: Arch::from_machine(&facts.architecture)?,
+            os: facts.os.chars().take(100).collect(),
+            cgroup_version: facts.cgroup_version,
+            systemd_resolved: facts.systemd_resolved,
+            old_libc: (glibc.next(), glibc.next()) < (Some(2), Some(35)),
+            mtus: mtus.take(64).collect(),
+        })
+    }
+
+    pub fn mtu(&self, address: Ipv4Addr) -> u32 {
+        self.mtus.get(&address).copied().unwrap_or(USUAL_MTU)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct EtcdCluster {
+    pub token: String,
+    pub members: BTreeMap<NodeName, Ipv4Addr>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Floor {
+    pub minor: u32,
+    /// The plan that raised it.
+    pub plan: u64,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Keys {
+    pub kubernetes: KeySet,
+    pub etcd: KeySet,
+    pub front_proxy: KeySet,
+    pub service_account: KeySet,
+    pub encryption: KeySet,
+}
+
+/// Every generation that is trusted, with its public half in PEM, and the one that signs.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct KeySet {
+    pub signer: u64,
+    pub trusted: BTreeMap<u64, String>,
+}
+
+impl KeySet {
+    pub fn first(public: String) -> Self {
+        Self { signer: 1, trusted: [(1, public)].into() }
+    }
+
+    pub fn bundle(&self) -> String {
+        self.trusted.values().map(String::as_str).collect()
+    }
+
+    pub fn signer_pem(&self) -> &str {
+        self.trusted.get(&self.signer).map_or("", String::as_str)
+    }
+}
+
+impl Keys {
+    /// Names of the secrets that hold the private halves.
+    pub const SERVICE_ACCOUNT: &str = "service-account";
+    pub const ENCRYPTION: &str = "encryption";
+
+    pub fn authority(&self, authority: Authority) -> (&'static str, &KeySet) {
+        match authority {
+            Authority::Etcd => ("etcd-ca", &self.etcd),
+            Authority::FrontProxy => ("front-proxy-ca", &self.front_proxy),
+            Authority::Kubernetes | Authority::Unspecified => ("kubernetes-ca", &self.kubernetes),
+        }
+    }
+}
+
+impl Ledger {
+    /// The spec's entry for a node, or what its group token made it.
+    pub fn role<'a>(&self, spec: &'a Spec, name: &NodeName) -> Option<Cow<'a, spec::Node>> {
+        spec.nodes.get(name).map(Cow::Borrowed).or_else(|| {
+            let pool = self.nodes.get(name)?.pool.clone()?;
+            let groups = spec::WORKER.parse().into_iter().filter(|worker| *worker != pool).chain([pool.clone()]);
+            Some(Cow::Owned(spec::Node { groups: groups.collect(), ..spec::Node::default() }))
+        })
+    }
+
+    /// Every node that the cluster should have, enrolled or not.
+    pub fn fleet<'a>(&'a self, spec: &'a Spec) -> BTreeSet<&'a NodeName> {
+        spec.nodes.keys().chain(self.nodes.iter().filter(|(_, it)| it.pool.is_some()).map(|(name, _)| name)).collect()
+    }
+
+    pub fn address(&self, spec: &Spec, name: &NodeName) -> Option<Ipv4Addr> {
+        spec.nodes.get(name).and_then(|node| node.address).or(self.nodes.get(name).map(|it| it.address))
+    }
+
+    /// etcd's members, or one whose address is not known yet.
+    pub fn etcd_members<'a>(&self, spec: &'a Spec) -> Result<BTreeMap<NodeName, Ipv4Addr>, &'a NodeName> {
+        spec.members(spec::ETCD).map(|(name, _)| Ok((name.clone(), self.address(spec, name).ok_or(name)?))).collect()
+    }
+
+    /// Gives a pod range to each enrolled kubelet that has none in this spec's subnet, while ranges last.
+    pub fn allot(&mut self, spec: &Spec) {
+        let (subnet, prefix) = (spec.network.pod_subnet, spec.network.node_prefix);
+        let fits = |range: &Ipv4Net| subnet.contains(range) && range.prefix_len() == prefix;
+        let taken: BTreeSet<_> = self.nodes.values().filter_map(|it| it.pod_range.filter(fits)).collect();
+        let mut free = subnet.subnets(prefix).into_iter().flatten().filter(|range| !taken.contains(range));
+        for (name, enrolled) in self.nodes.iter_mut().filter(|(_, it)| !it.pod_range.as_ref().is_some_and(fits)) {
+            let has_kubelet = spec.nodes.get(name).map_or(enrolled.pool.is_some(), spec::Node::has_kubelet);
+            enrolled.pod_range = has_kubelet.then(|| free.next()).flatten();
+        }
+    }
+
+    /// Why a node that is no API server may not have this name or address. Both go into its kubelet's certificate.
+    pub fn claim_fault(&self, spec: Option<&Spec>, name: &NodeName, address: Ipv4Addr) -> Option<String> {
+        if address.is_loopback() || address.is_unspecified() || address.is_multicast() || address.is_link_local() {
+            return Some(format!("other nodes cannot reach {address}"));
+        }
+        let listed = spec.iter().flat_map(|spec| &spec.nodes).filter_map(|(name, node)| Some((name, node.address?)));
+        let effective =
+            |other| spec.map_or(self.nodes.get(other).map(|it| it.address), |spec| self.address(spec, other));
+        let mut others = listed.chain(self.nodes.keys().filter_map(|other| Some((other, effective(other)?))));
+        match others.find(|&(other, theirs)| other != name && theirs == address) {
+            Some((other, _)) => Some(format!("{address} is the address of {other}")),
+            None => spec?.reserved()(name, address),
+        }
+    }
+}
+
+impl Spec {
+    /// A test of whether the spec keeps a name or an address from a node, which says why.
+    pub fn reserved(&self) -> impl Fn(&NodeName, Ipv4Addr) -> Option<String> {
+        let (subnets, api_names) = ([self.network.pod_subnet, self.network.service_subnet], self.api_names());
+        move |name, address| {
+            if let Some(subnet) = subnets.iter().find(|subnet| subnet.contains(&address)) {
+                return Some(format!("{address} is inside {subnet}, which is for pods or Services"));
+            }
+            let serves_api = self.nodes.get(name).is_some_and(|node| node.is_in(spec::CONTROL_PLANE));
+            let taken = api_names.iter().find(|it| **it == **name || it.parse() == Ok(address));
+            taken.filter(|_| !serves_api).map(|taken| format!("{taken} is a name of the Kubernetes API"))
+        }
+    }
+}

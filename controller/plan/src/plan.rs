@@ -1,0 +1,135 @@
+//! A plan: a numbered, immutable version of a cluster.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::Arc,
+};
+
+use serde::{Deserialize, Serialize};
+use towline_proto::{Digest, NodeName, Peers, SealedStep};
+
+use crate::{
+    Ledger, Lock, Locked, render,
+    spec::{self, Spec},
+};
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Target {
+    /// Kubernetes objects, which the controller converges.
+    Cluster,
+    Node(NodeName),
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Cluster => "cluster",
+            Self::Node(name) => name,
+        })
+    }
+}
+
+/// By step name.
+pub type Steps = BTreeMap<String, Arc<SealedStep>>;
+
+/// All that a plan is rendered from, besides the ledger.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Inputs {
+    pub spec: Spec,
+    pub lock: Lock,
+    /// The generation of each secret that the spec refers to.
+    pub secrets: BTreeMap<String, u64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Header {
+    pub number: u64,
+    /// 0 for the first plan.
+    pub parent: u64,
+    /// For people: what this plan is for.
+    pub title: String,
+    /// Some steps are still the parent's, so applying the same spec again has more to do.
+    pub partial: bool,
+}
+
+/// A node's steps are frozen when first rendered: when the plan is published, or later, when the node enrols.
+#[derive(Debug, Clone)]
+pub struct Plan {
+    pub header: Header,
+    pub inputs: Arc<Inputs>,
+    pub targets: BTreeMap<Target, Steps>,
+}
+
+impl Plan {
+    pub fn render(header: Header, inputs: Arc<Inputs>, ledger: &Ledger) -> Self {
+        let targets = [(Target::Cluster, render::cluster(&inputs))].into();
+        let mut plan = Self { header, inputs, targets };
+        plan.extend(ledger);
+        plan
+    }
+
+    /// Renders the nodes that have no steps yet and now can. No step that exists changes.
+    pub fn extend(&mut self, ledger: &Ledger) -> bool {
+        let mut grew = false;
+        for name in ledger.nodes.keys() {
+            if self.steps_of(name).is_none()
+                && let Ok(rendered) = render::node(&self.inputs, ledger, name)
+            {
+                self.targets.insert(Target::Node(name.clone()), rendered.node);
+                self.targets.entry(Target::Cluster).or_default().extend(rendered.cluster);
+                grew = true;
+            }
+        }
+        grew
+    }
+
+    pub fn spec(&self) -> &Spec {
+        &self.inputs.spec
+    }
+
+    pub fn steps_of(&self, node: &NodeName) -> Option<&Steps> {
+        self.targets.get(&Target::Node(node.clone()))
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = (&NodeName, &Steps)> {
+        self.targets.iter().filter_map(|(target, steps)| match target {
+            Target::Node(name) => Some((name, steps)),
+            Target::Cluster => None,
+        })
+    }
+
+    pub fn cluster_steps(&self) -> impl Iterator<Item = &Arc<SealedStep>> {
+        self.targets.get(&Target::Cluster).into_iter().flat_map(Steps::values)
+    }
+
+    pub fn digests(&self) -> BTreeMap<(Target, String), Digest> {
+        let flat = self.targets.iter().flat_map(|(target, steps)| steps.values().map(move |step| (target, step)));
+        flat.map(|(target, step)| ((target.clone(), step.name.clone()), step.digest())).collect()
+    }
+
+    /// The artifacts that some step uses, most urgent first.
+    pub fn artifacts(&self) -> impl Iterator<Item = &Locked> {
+        let used: BTreeSet<&str> = self
+            .nodes()
+            .flat_map(|(_, steps)| steps.values())
+            .flat_map(|step| step.artifacts())
+            .map(|it| &*it.sha256)
+            .collect();
+        self.inputs.lock.artifacts.iter().filter(move |locked| used.contains(&*locked.sha256.to_string()))
+    }
+
+    pub fn peers(&self, ledger: &Ledger) -> Peers {
+        let mut peers = Peers::default();
+        for (name, _) in self.nodes() {
+            let Some(address) = ledger.address(self.spec(), name) else { continue };
+            if self.spec().nodes.get(name).is_some_and(|node| node.is_in(spec::CONTROL_PLANE)) {
+                peers.api_servers.push(format!("{address}:{}", render::API_PORT));
+            }
+            let range = ledger.nodes.get(name).and_then(|it| it.pod_range);
+            peers.pod_ranges.extend(range.map(|range| (range.to_string(), address.to_string())));
+        }
+        peers
+    }
+}

@@ -1,0 +1,65 @@
+//! kube-controller-manager.
+
+use towline_proto::{Authority, ClientTls, Step, Tier, after::Target};
+
+use super::{
+    APISERVER, Node, Unrendered, api_proxy,
+    builder::{Builder, Service, Subject, http},
+};
+use crate::{catalogue::Product, ledger::Keys};
+
+const ENDPOINT: &str = "127.0.0.1:10257";
+
+pub fn step(node: &Node) -> Result<Step, Unrendered> {
+    let (mut step, keys) = (Builder::new(node, "kube-controller-manager", Tier::Controllers), &node.ledger.keys);
+    let program = step.control_plane_program(Product::KubeControllerManager)?;
+    let (tls, kubeconfig) = serve_locally(&mut step, "/etc/kubernetes/controller-manager.conf");
+    let (pki, (ca, _)) = (step.pki.clone(), keys.authority(Authority::Kubernetes));
+    // The one CA key that leaves the controller: approved certificate requests are signed here.
+    let signer = step.text(&format!("{pki}/signer.crt"), keys.kubernetes.signer_pem());
+    let signer_key = step.secret(&format!("{pki}/signer.key"), ca, keys.kubernetes.signer);
+    let service_accounts = step.secret(&format!("{pki}/sa.key"), Keys::SERVICE_ACCOUNT, keys.service_account.signer);
+    step.flags([
+        ("kubeconfig", &kubeconfig),
+        ("cluster-name", &node.spec.name),
+        ("root-ca-file", &tls.ca),
+        ("cluster-signing-cert-file", &signer),
+        ("cluster-signing-key-file", &signer_key),
+        ("service-account-private-key-file", &service_accounts),
+        ("use-service-account-credentials", "true"),
+        ("profiling", "false"),
+        // At the default of 20 a second, starting its controllers takes seconds.
+        ("kube-api-qps", "200"),
+        ("kube-api-burst", "400"),
+    ]);
+    step.listens([ENDPOINT]);
+    let service = Service {
+        description: "Kubernetes controller manager",
+        command: &[&program],
+        after: &[api_proxy::NAME],
+        settings: &[],
+    };
+    Ok(step.service(service, &node.components.controller_manager, Some(http(ENDPOINT, "/healthz", Some(&tls)))))
+}
+
+/// What the controller manager and the scheduler share. Returns the step's certificate and kubeconfig.
+pub fn serve_locally(step: &mut Builder, kubeconfig: &str) -> (ClientTls, String) {
+    let user = format!("system:{}", step.step.name);
+    let tls = step.credential(
+        "self",
+        Authority::Kubernetes,
+        Subject { names: vec!["127.0.0.1".into()], ..Subject::client(&user) },
+    );
+    let (kubeconfig, front_proxy) = (step.api_client(kubeconfig, &tls), step.trust(Authority::FrontProxy));
+    step.flags([
+        ("bind-address", "127.0.0.1"),
+        ("tls-cert-file", &tls.certificate),
+        ("tls-private-key-file", &tls.key),
+        ("client-ca-file", &tls.ca),
+        ("requestheader-client-ca-file", &front_proxy),
+        ("authentication-kubeconfig", &kubeconfig),
+        ("authorization-kubeconfig", &kubeconfig),
+    ]);
+    step.after(Target::Any(APISERVER.into()));
+    (tls, kubeconfig)
+}

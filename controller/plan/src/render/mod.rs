@@ -1,0 +1,114 @@
+//! Turns a spec, a lock and the ledger into steps. Only this module knows a component's flags and paths.
+
+mod api_proxy;
+mod apiserver;
+mod builder;
+mod containerd;
+mod controller_manager;
+mod coredns;
+mod dnsmasq;
+mod etcd;
+mod host;
+mod kube_proxy;
+mod kubelet;
+mod network;
+mod node_object;
+mod rbac;
+mod scheduler;
+pub mod systemd;
+
+use std::{net::Ipv4Addr, sync::Arc};
+
+pub use etcd::permit;
+use ipnet::Ipv4Net;
+pub use kubelet::refuses_cgroups;
+pub use node_object::step_name as node_step_name;
+pub use rbac::ADMIN_GROUP;
+use towline_proto::{NodeName, SealedStep, Step};
+
+use crate::{
+    Inputs, Ledger, Steps, Version,
+    catalogue::{Arch, Product},
+    ledger::Enrolled,
+    spec::{self, Components, Spec},
+};
+
+pub const API_PORT: u16 = 6443;
+pub const ETCD_PORT: u16 = 2379;
+pub const APISERVER: &str = "kube-apiserver";
+pub const ETCD: &str = "etcd";
+pub const KUBELET: &str = "kubelet";
+
+/// Why a node has no steps yet.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub enum Unrendered {
+    #[error("it is not in the spec")]
+    NotInSpec,
+    #[error("it has not joined")]
+    NotEnrolled,
+    #[error("etcd member {0} has no address until it joins")]
+    EtcdAddress(NodeName),
+    #[error("network.podSubnet has no range left for it")]
+    NoPodRange,
+    #[error("no digest is known for {0} {1} on {2}")]
+    NoArtifact(Product, Version, Arch),
+}
+
+pub struct Rendered {
+    pub node: Steps,
+    /// The cluster steps that exist for this node's sake.
+    pub cluster: Steps,
+}
+
+/// One node, with all that its steps are rendered from.
+struct Node<'a> {
+    inputs: &'a Inputs,
+    spec: &'a Spec,
+    ledger: &'a Ledger,
+    name: &'a NodeName,
+    role: &'a spec::Node,
+    enrolled: &'a Enrolled,
+    address: Ipv4Addr,
+    components: Components,
+}
+
+impl Node<'_> {
+    fn pod_range(&self) -> Result<Ipv4Net, Unrendered> {
+        self.enrolled.pod_range.ok_or(Unrendered::NoPodRange)
+    }
+
+    fn etcd_members(&self) -> Result<Vec<Ipv4Addr>, Unrendered> {
+        let members = self.ledger.etcd_members(self.spec).map_err(|name| Unrendered::EtcdAddress(name.clone()))?;
+        Ok(members.into_values().collect())
+    }
+}
+
+pub fn node(inputs: &Inputs, ledger: &Ledger, name: &NodeName) -> Result<Rendered, Unrendered> {
+    let spec = &inputs.spec;
+    let role = &*ledger.role(spec, name).ok_or(Unrendered::NotInSpec)?;
+    let enrolled = ledger.nodes.get(name).ok_or(Unrendered::NotEnrolled)?;
+    let address = role.address.unwrap_or(enrolled.address);
+    let node = &Node { inputs, spec, ledger, name, role, enrolled, address, components: spec.components_of(role) };
+
+    let (mut steps, mut cluster) = (host::steps(node), Vec::new());
+    if role.is_in(spec::ETCD) {
+        steps.push(etcd::step(node)?);
+    }
+    if role.is_in(spec::CONTROL_PLANE) {
+        steps.extend([apiserver::step(node)?, controller_manager::step(node)?, scheduler::step(node)?]);
+    }
+    if role.has_kubelet() {
+        steps.extend([containerd::runc(node)?, containerd::step(node)?, network::step(node)?, dnsmasq::step(node)]);
+        steps.extend([api_proxy::step(node), kubelet::step(node)?, kube_proxy::step(node)?]);
+        cluster.push(node_object::step(node)?);
+    }
+    Ok(Rendered { node: seal(steps), cluster: seal(cluster) })
+}
+
+pub fn cluster(inputs: &Inputs) -> Steps {
+    seal([rbac::step(), coredns::step(inputs)].into_iter().chain(network::policy_guard(&inputs.spec)))
+}
+
+fn seal(steps: impl IntoIterator<Item = Step>) -> Steps {
+    steps.into_iter().map(|step| (step.name.clone(), Arc::new(SealedStep::seal(step)))).collect()
+}

@@ -1,0 +1,67 @@
+//! How two versions of a step differ, for people. Steps hold no secret's value, so no diff can show one.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use similar::{ChangeTag, TextDiff};
+use towline_proto::{Step, file::Source, resource::Kind};
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Diff {
+    /// A path, or a kind and a name.
+    pub resource: String,
+    /// The resource is taken away.
+    pub removed: bool,
+    /// Only those that differ, each starting with `-` or `+`.
+    pub lines: Vec<String>,
+}
+
+/// `mask` hides what is particular to a node, so that nodes which change alike look alike.
+pub fn diffs(old: &Step, new: Option<&Step>, mask: &dyn Fn(&str) -> String) -> Vec<Diff> {
+    let (old, new) = (texts(old), new.map(texts).unwrap_or_default());
+    let names: std::collections::BTreeSet<_> = old.keys().chain(new.keys()).collect();
+    let diff = |name: &String| {
+        let [before, after] = [&old, &new].map(|texts| texts.get(name).map_or("", String::as_str));
+        let diff = TextDiff::configure().timeout(std::time::Duration::from_secs(1)).diff_lines(before, after);
+        let changed = diff.iter_all_changes().filter(|change| change.tag() != ChangeTag::Equal);
+        let lines = changed.map(|change| format!("{} {}", change.tag(), mask(change.value().trim_end())));
+        Diff { resource: name.clone(), removed: !new.contains_key(name), lines: lines.collect() }
+    };
+    names.into_iter().filter(|&name| old.get(name) != new.get(name)).map(diff).collect()
+}
+
+fn texts(step: &Step) -> BTreeMap<String, String> {
+    step.kinds().filter_map(describe).collect()
+}
+
+/// `None` for what follows from the step's version alone.
+fn describe(kind: &Kind) -> Option<(String, String)> {
+    let (name, id) = kind.identity();
+    let named = format!("{name} {id}");
+    Some(match kind {
+        Kind::Symlink(_) => return None,
+        Kind::Artifact(it) => (name.into(), format!("{} sha256:{}\n", it.title, it.sha256)),
+        Kind::File(file) => match file.source.as_ref()? {
+            Source::Text(text) => (id.into(), text.clone()),
+            Source::Secret(secret) => {
+                (id.into(), format!("(secret {}, generation {})\n", secret.name, secret.generation))
+            }
+            Source::CopyOf(_) => return None,
+        },
+        // Without the line continuations, a new last flag does not make the one before it differ.
+        Kind::Unit(unit) => (named, unit.text.replace(" \\\n", "\n")),
+        Kind::Credential(it) => (id.into(), it.names.iter().map(|name| format!("valid for {name}\n")).collect()),
+        Kind::Sysctl(it) => (named, format!("{}\n", it.value)),
+        Kind::Overlay(it) => (named, format!("mtu {}\n", it.mtu)),
+        Kind::Object(object) => {
+            let value: serde_json::Value = serde_json::from_str(&object.json).ok()?;
+            (format!("{} {}", value["kind"].as_str()?, value["metadata"]["name"].as_str()?), object.json.clone())
+        }
+        Kind::NodeRecord(record) => {
+            let labels = record.labels.iter().map(|(key, value)| format!("label {key}={value}\n"));
+            let taints = record.taints.iter().map(|it| format!("taint {}={}:{}\n", it.key, it.value, it.effect));
+            ("Node".into(), labels.chain(taints).collect())
+        }
+        _ => (named, String::new()),
+    })
+}

@@ -1,0 +1,144 @@
+//! The loop around `advance`: store what it decides, then send it, then run its errands.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Result, bail};
+use towline_plan::{
+    Target,
+    advance::{Action, Blocker, Errand, Finding, Found, State as RunState, Urgency, advance},
+    view::{Status, Wait},
+};
+
+use super::{Cluster, State};
+use crate::{errand, store::Batch};
+
+/// Events wake the loop. This is for what has none: time-outs and maintenance windows.
+const TICK: Duration = Duration::from_secs(1);
+
+const OVERDUE: Duration = Duration::from_secs(180);
+
+/// Far more rounds than any one event leads to.
+const MAX_ROUNDS: usize = 100;
+
+impl Cluster {
+    pub(super) async fn run(self: Arc<Self>) {
+        loop {
+            let idle = {
+                let mut state = self.state.lock().await;
+                let settled = self.settle(&mut state).inspect_err(|error| tracing::error!("{}: {error:#}", self.name));
+                settled.is_ok() && state.waiting.is_empty()
+            };
+            let _ = tokio::time::timeout(if idle { Duration::MAX } else { TICK }, self.wake.notified()).await;
+        }
+    }
+
+    /// Advances until nothing more can be decided without new observations.
+    pub fn settle(self: &Arc<Self>, state: &mut State) -> Result<()> {
+        self.advanced.send_replace(());
+        for _ in 0..MAX_ROUNDS {
+            if state.fleet_changed {
+                state.extend_plans()?;
+                state.fleet_changed = false;
+                // A frozen controller may know too few nodes, and must not take their routes away.
+                let plans = state.plans.as_ref().filter(|_| state.observed.rollout.ahead.is_empty());
+                let peers = plans.map(|plans| plans.active.peers(&state.observed.ledger));
+                self.peers.send_if_modified(|sent| std::mem::replace(sent, peers) != *sent);
+            }
+            let Some(plans) = &state.plans else { return Ok(()) };
+            let decision = advance(plans, &state.observed, self.now());
+            if !decision.actions.is_empty() {
+                self.act(state, decision.actions)?;
+            } else if decision.roll_back {
+                state.roll_back()?;
+            } else {
+                self.run_errands(state, decision.errands);
+                self.note_waits(state, decision.waiting);
+                return Ok(());
+            }
+        }
+        bail!("the rollout does not settle")
+    }
+
+    pub(super) fn act(&self, state: &mut State, actions: Vec<Action>) -> Result<()> {
+        let mut assignments = Vec::new();
+        for action in &actions {
+            match action {
+                Action::Assign(node, assigned) => assignments.push((node.clone(), assigned.assignment.clone())),
+                Action::Rollout(rollout) if rollout.state != state.observed.rollout.state => {
+                    if let RunState::Halted { failure: it, .. } = &rollout.state {
+                        tracing::warn!(
+                            "{}: plan {} failed at {} on {}: {:?}",
+                            self.name,
+                            it.plan,
+                            it.step,
+                            it.target,
+                            it.error
+                        );
+                    }
+                }
+                _ => {}
+            }
+        }
+        state.commit(Batch::default(), actions)?;
+        for (node, assignment) in assignments {
+            if let Ok(session) = self.sessions.get(&node) {
+                session.assignment.send_if_modified(|sent| sent.replace(assignment) != *sent);
+            }
+        }
+        state.follow_rollout()
+    }
+
+    fn run_errands(self: &Arc<Self>, state: &mut State, wanted: BTreeSet<Errand>) {
+        state.errands.extract_if(.., |errand, _| !wanted.contains(errand)).for_each(|(_, task)| task.abort());
+        state.observed.findings.retain(|errand, _| wanted.contains(errand));
+        for errand in wanted {
+            state
+                .errands
+                .entry(errand.clone())
+                .or_insert_with(|| tokio::spawn(self.clone().repeat(errand)).abort_handle());
+        }
+    }
+
+    async fn repeat(self: Arc<Self>, errand: Errand) {
+        let since = self.now().monotonic;
+        loop {
+            let at = self.now().monotonic;
+            let result = errand::run(&self, &errand).await;
+            let done = matches!(result, Found::Done);
+            let mut state = self.state.lock().await;
+            if state.errands.get(&errand).is_none_or(|task| task.id() != tokio::task::id()) {
+                return;
+            }
+            state.observed.findings.insert(errand.clone(), Finding { result, since, at });
+            drop(state);
+            self.wake.notify_one();
+            if done {
+                return;
+            }
+            tokio::time::sleep(errand::pause(&errand, self.now().monotonic - since)).await;
+        }
+    }
+
+    fn note_waits(&self, state: &mut State, waiting: BTreeMap<Target, Vec<Blocker>>) {
+        let (now, earlier) = (self.now().monotonic, std::mem::take(&mut state.waiting_since));
+        state.waiting.clear();
+        for (target, blocker) in
+            waiting.into_iter().flat_map(|(target, all)| all.into_iter().map(move |it| (target.clone(), it)))
+        {
+            let key = (target.clone(), blocker.step.clone());
+            // A place in a queue is never overdue: whatever is at its head is.
+            let since = earlier.get(&key).copied().filter(|_| blocker.urgency > Urgency::Queued).unwrap_or(now);
+            state.waiting_since.insert(key, since);
+            state.waiting.entry(target).or_default().push(Wait { blocker, overdue: now - since > OVERDUE });
+        }
+    }
+
+    pub async fn status(&self) -> Status {
+        let state = self.state.lock().await;
+        Status::new(self.name.clone(), state.plans.as_ref(), &state.observed, &state.waiting)
+    }
+}

@@ -1,0 +1,75 @@
+//! One cluster: its state, the loop that advances it, and what agents and operators may do to it.
+
+mod control;
+mod engine;
+mod enrol;
+mod history;
+mod propose;
+pub mod session;
+mod state;
+mod tokens;
+mod vault;
+
+use std::sync::{Arc, OnceLock};
+
+use anyhow::Result;
+pub use propose::{Goal, Request};
+pub use state::State;
+pub use tokens::TokenScope;
+use tokio::{
+    sync::{Mutex, Notify, watch},
+    time::Instant,
+};
+use towline_common::unix_seconds;
+use towline_plan::advance::Now;
+use towline_proto::{ClusterName, Peers};
+pub use vault::Secret;
+
+use self::session::Sessions;
+use crate::{controller::Shared, errand, tunnel};
+
+pub struct Cluster {
+    pub name: ClusterName,
+    pub shared: Arc<Shared>,
+    pub state: Mutex<State>,
+    pub sessions: Sessions,
+    /// Something was observed, so `advance` should look again.
+    pub wake: Notify,
+    /// `advance` has looked.
+    pub advanced: watch::Sender<()>,
+    peers: watch::Sender<Option<Peers>>,
+    kubernetes: OnceLock<kube::Client>,
+    opened: Instant,
+}
+
+impl Cluster {
+    pub fn create(name: ClusterName, shared: &Arc<Shared>) -> Result<Arc<Self>> {
+        State::create(&name, &shared.store)?;
+        Self::open(name, shared)
+    }
+
+    pub fn open(name: ClusterName, shared: &Arc<Shared>) -> Result<Arc<Self>> {
+        let cluster = Arc::new(Self {
+            state: State::load(&name, &shared.store)?.into(),
+            name,
+            shared: shared.clone(),
+            sessions: Sessions::default(),
+            wake: Notify::new(),
+            advanced: watch::Sender::default(),
+            peers: watch::Sender::default(),
+            kubernetes: OnceLock::new(),
+            opened: Instant::now(),
+        });
+        tokio::spawn(cluster.clone().run());
+        tokio::spawn(errand::watch_nodes(cluster.clone()));
+        Ok(cluster)
+    }
+
+    pub fn now(&self) -> Now {
+        Now { monotonic: self.opened.elapsed(), unix_seconds: unix_seconds() }
+    }
+
+    pub fn kubernetes(self: &Arc<Self>) -> kube::Client {
+        self.kubernetes.get_or_init(|| tunnel::kubernetes(self, None)).clone()
+    }
+}

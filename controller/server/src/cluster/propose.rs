@@ -1,0 +1,241 @@
+//! Previews, and publishing. Both come from one draft, and its digest ties the second to the first.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use anyhow::{Context, Result};
+use aws_lc_rs::hmac;
+use futures_util::future::join_all;
+use tonic::Code;
+use towline_plan::{
+    Inputs, Ledger, Lock, Plan,
+    advance::{Action, Errand, State as RunState},
+    operation::{self, Scope},
+    preflight, render,
+    spec::Spec,
+    view::{Allowance, Preview},
+};
+use towline_proto::{ClusterName, Digest, Tier};
+
+use super::{Cluster, Secret, State, vault::Vault};
+use crate::{
+    controller::Shared,
+    refusal::{invalid, refuse},
+    store::Batch,
+    tunnel,
+};
+
+pub struct Request {
+    pub goal: Goal,
+    pub scope: Scope,
+}
+
+pub enum Goal {
+    /// With the values of the secrets that it refers to.
+    Spec(Box<Spec>, BTreeMap<String, Secret>),
+    /// `None` for the previous plan.
+    Rollback(Option<u64>),
+}
+
+pub struct Draft {
+    pub preview: Preview,
+    /// Empty where the current plans already are what is asked for.
+    plans: Vec<Plan>,
+    ledger: Ledger,
+    secrets: Vault,
+}
+
+impl State {
+    pub fn draft(&mut self, cluster: &ClusterName, request: &Request, shared: &Shared) -> Result<Draft> {
+        let (base, mut secrets, mut ledger) = (self.history.latest(), Vault::default(), self.observed.ledger.clone());
+        let (inputs, title, frozen) = match &request.goal {
+            Goal::Spec(spec, values) => {
+                let (inputs, title) = self.resolve(spec, values, &mut secrets)?;
+                (inputs, title, None)
+            }
+            Goal::Rollback(number) => {
+                let number = number
+                    .or(self.previous_plan())
+                    .ok_or_else(|| invalid("there is no earlier completed plan to go back to"))?;
+                if number > base {
+                    return Err(invalid(format!("there is no plan {number}; see `towline history`")));
+                }
+                let plan = self.plan(number)?;
+                // Its spec alone would say more than a partial plan did.
+                (
+                    (*plan.inputs).clone(),
+                    format!("rollback to plan {number}"),
+                    Some(plan).filter(|it| it.header.partial),
+                )
+            }
+        };
+        ledger.allot(&inputs.spec);
+        let (current, observed, scope) = (self.plans.as_ref(), &self.observed, &request.scope);
+        let is_whole = |last: &Plan| *last.inputs == inputs && !last.header.partial && scope.is_all();
+        let mut plans = match (current, frozen) {
+            (Some(current), Some(plan)) => vec![operation::revive(plan, title, base + 1, current, &ledger)],
+            (Some(current), None) if is_whole(current.last()) => Vec::new(),
+            _ => operation::passes(inputs, &title, scope, base + 1, current, observed, &ledger),
+        };
+        let mut refusals =
+            plans.last().map(|last| operation::refusals(last, current, observed, &ledger)).unwrap_or_default();
+        refusals.extend(plans.last().iter().flat_map(|last| scope.faults(last, &ledger)));
+        let repeats = |new: &Plan, old: &Plan| new.inputs == old.inputs && new.digests() == old.digests();
+        if let (Some(current), [only]) = (current, &plans[..])
+            && current.queued.is_empty()
+            && repeats(only, &current.active)
+        {
+            plans.clear();
+        }
+
+        let mut digest = hmac::Context::with_key(&hmac::Key::new(hmac::HMAC_SHA256, &shared.trust.salt));
+        let shown: Vec<&Plan> = if plans.is_empty() {
+            current.into_iter().flat_map(|it| it.all()).collect()
+        } else {
+            plans.iter().collect()
+        };
+        for plan in &shown {
+            digest.update(&serde_json::to_vec(&(&plan.header, &plan.inputs, Vec::from_iter(plan.digests())))?);
+        }
+        secrets.values().for_each(|value| digest.update(&Digest::of(value).0));
+        let preview = Preview::new(cluster.clone(), base, Digest::of(digest.sign()), &shown, current, observed);
+        Ok(Draft { preview: Preview { refusals, ..preview }, plans, ledger, secrets })
+    }
+
+    fn resolve(&self, spec: &Spec, values: &BTreeMap<String, Secret>, new: &mut Vault) -> Result<(Inputs, String)> {
+        let mut secrets = BTreeMap::new();
+        for name in spec.references().into_iter().map(|(_, reference)| reference.secret_name()) {
+            let value = values.get(&name).ok_or_else(|| invalid(format!("no value was sent for {name}")))?;
+            secrets.insert(name.clone(), self.vault.generation(&name, value, new));
+        }
+        let last = self.plans.as_ref().map(|plans| &*plans.last().inputs);
+        let lock = match last {
+            // Not resolved again, so that a newer controller's catalogue changes nothing by itself.
+            Some(last) if last.spec == *spec && last.lock.is_final_for(spec) => last.lock.clone(),
+            _ => Lock::resolve(spec, last.map(|it| &it.lock)).map_err(|fault| invalid(fault.problem))?,
+        };
+        let title =
+            last.map_or_else(|| format!("install Kubernetes {}", lock.control_plane), |last| lock.summary(&last.lock));
+        Ok((Inputs { spec: spec.clone(), lock, secrets }, title))
+    }
+
+    /// After a canary has failed: publishes the last good plan again, or says why not.
+    pub fn roll_back(&mut self) -> Result<()> {
+        let mut rollout = self.observed.rollout.clone();
+        let RunState::Halted { mut failure, .. } = rollout.state.clone() else { return Ok(()) };
+        let good =
+            rollout.last_good.filter(|&good| good != rollout.plan).map(|number| self.plan(number)).transpose()?;
+        let (current, ledger) = (self.plans.as_ref().context("no plan")?, self.observed.ledger.clone());
+        let plan = good.ok_or_else(|| "no earlier plan was completed".to_owned()).and_then(|good| {
+            let title = format!("automatic rollback to plan {}", good.header.number);
+            let plan = operation::revive(good, title, self.history.latest() + 1, current, &ledger);
+            operation::refusals(&plan, Some(current), &self.observed, &ledger)
+                .pop()
+                .map_or(Ok(plan), |fault| Err(fault.problem))
+        });
+        match plan {
+            Ok(plan) => {
+                rollout.begin(&[plan.header.number]);
+                rollout.undoing = Some(failure);
+                self.publish(&[plan], ledger, Batch::default(), vec![Action::Rollout(rollout)])
+            }
+            Err(reason) => {
+                failure.aftermath += &format!("; the plan was not rolled back: {reason}");
+                rollout.state = RunState::Halted { failure, undo: false };
+                self.commit(Batch::default(), vec![Action::Rollout(rollout)])
+            }
+        }
+    }
+}
+
+impl Cluster {
+    /// Changes nothing, here or on any node.
+    pub async fn preview(self: &Arc<Self>, request: &Request) -> Result<Preview> {
+        let mut state = self.state.lock().await;
+        let Draft { mut preview, plans, ledger, .. } = state.draft(&self.name, request, &self.shared)?;
+        let Some(plan) = plans.last().or(state.plans.as_ref().map(|it| it.last())).cloned() else { return Ok(preview) };
+        let unchecked: Vec<_> = plan.nodes().filter(|(name, _)| !state.observed.assigned.contains_key(*name)).collect();
+        let minor = plan.inputs.lock.api_minor();
+        let is_minor_upgrade = ledger.floors.get(&Tier::ApiServer).is_some_and(|floor| minor > floor.minor);
+        let api_servers = if is_minor_upgrade { state.serving(render::APISERVER) } else { Vec::new() };
+        drop(state);
+
+        let (plan, ledger) = (&plan, &ledger);
+        let checks = unchecked.into_iter().map(|(name, steps)| async move {
+            let surveyed = self.sessions.get(name).ok()?.survey(preflight::survey(steps)).await.ok()?;
+            Some((name.clone(), preflight::check(plan, ledger, name, &surveyed)))
+                .filter(|(_, problems)| !problems.is_empty())
+        });
+        preview.problems = join_all(checks).await.into_iter().flatten().collect();
+        for node in api_servers {
+            let (client, request) =
+                (tunnel::kubernetes(self, Some(node.clone())), http::Request::get("/metrics").body(Vec::new())?);
+            match client.request_text(request).await {
+                Ok(metrics) => {
+                    let called = operation::removed_apis(&metrics, minor)
+                        .into_iter()
+                        .map(|api| format!("{node} has had calls to {api}"));
+                    called.for_each(|reason| preview.confirm.entry(Allowance::RemovedApis).or_default().push(reason));
+                }
+                Err(error) => {
+                    preview.warnings.push(format!("cannot tell whether {node} has had calls to removed APIs: {error}"))
+                }
+            }
+        }
+        Ok(preview)
+    }
+
+    /// Returns the plan that is then being rolled out.
+    pub async fn apply(
+        self: &Arc<Self>,
+        request: &Request,
+        previewed: (u64, Digest),
+        pause_before_one_way: bool,
+    ) -> Result<u64> {
+        let mut state = self.state.lock().await;
+        let Draft { preview, plans, ledger, secrets } = state.draft(&self.name, request, &self.shared)?;
+        if previewed != (preview.base, preview.digest) {
+            let cause = if preview.base == previewed.0 {
+                "a node has joined, or a secret or a host has changed".into()
+            } else {
+                format!("plan {} has been published", preview.base)
+            };
+            return Err(refuse(Code::Aborted, format!("the preview is stale: {cause} since; plan again")));
+        }
+        if let Some(fault) = preview.refusals.first() {
+            return Err(invalid(format!("{}; {}", fault.problem, fault.fix)));
+        }
+        let mut rollout = state.observed.rollout.clone();
+        rollout.begin(&plans.iter().map(|plan| plan.header.number).collect::<Vec<_>>());
+        // With nothing new to publish, whatever is left of the current plan is tried again.
+        (rollout.state, rollout.undoing) = (RunState::Running, None);
+        rollout.skipped.clear();
+        rollout.pause_before =
+            preview.passes.iter().find(|pass| pause_before_one_way && pass.one_way).map(|pass| pass.plan);
+        if rollout.pause_before == Some(rollout.plan) {
+            rollout.state = RunState::Paused;
+        }
+        let (number, mut batch) = (rollout.plan, Batch::default());
+        if rollout != state.observed.rollout {
+            secrets.write("", &mut batch);
+            state.publish(&plans, ledger, batch, vec![Action::Rollout(rollout)])?;
+            state.vault.absorb(secrets);
+            plans.iter().for_each(|it| {
+                tracing::info!("{}: published plan {}: {}", self.name, it.header.number, it.header.title)
+            });
+        }
+        self.retry(&mut state)?;
+        Ok(number)
+    }
+
+    /// The operator may have removed a cause, so nothing that was found before stands.
+    pub(super) fn retry(self: &Arc<Self>, state: &mut State) -> Result<()> {
+        self.shared.artifacts.forget_failures();
+        let stale = state.errands.extract_if(.., |errand, _| !matches!(errand, Errand::Turn { .. }));
+        for (errand, task) in stale {
+            task.abort();
+            state.observed.findings.remove(&errand);
+        }
+        self.wake.notify_one();
+        self.settle(state)
+    }
+}

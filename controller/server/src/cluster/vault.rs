@@ -1,0 +1,186 @@
+//! A cluster's secrets, by name and generation: the keys that the controller makes, and the operator's own.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use rustls::ClientConfig;
+use serde_json::json;
+use towline_common::{identity::Key, tls};
+use towline_plan::{
+    ledger::{KeySet, Keys},
+    render::systemd,
+};
+use towline_proto::{Authority, ClusterName, Report, SecretRef};
+
+use crate::{
+    pki,
+    store::{Batch, Records},
+};
+
+/// It has no `Debug`, `Display` or `Serialize`.
+#[derive(Clone, PartialEq)]
+pub struct Secret(pub Vec<u8>);
+
+#[derive(Default)]
+pub struct Vault(BTreeMap<(String, u64), Secret>);
+
+impl Vault {
+    pub fn generate(cluster: &ClusterName) -> Result<(Keys, Self)> {
+        let mut vault = Self::default();
+        let mut first = |name: &str, public: String, private: &str| {
+            let set = KeySet::first(public);
+            vault.0.insert((name.into(), set.signer), Secret(private.into()));
+            set
+        };
+        let mut authority = |authority| -> Result<_> {
+            let name = Keys::default().authority(authority).0;
+            let (certificate, key) = pki::Authority::create(&format!("{name}@{cluster:.40}"))?;
+            Ok(first(name, certificate, key.reveal()))
+        };
+        let (kubernetes, etcd, front_proxy) =
+            (authority(Authority::Kubernetes)?, authority(Authority::Etcd)?, authority(Authority::FrontProxy)?);
+        // RSA, which every verifier of OIDC tokens accepts.
+        let signing = rcgen::KeyPair::generate_rsa_for(&rcgen::PKCS_RSA_SHA256, rcgen::RsaKeySize::_2048)?;
+        let service_account = first(Keys::SERVICE_ACCOUNT, signing.public_key_pem(), &signing.serialize_pem());
+        let provider =
+            json!({"secretbox": {"keys": [{"name": "key1", "secret": STANDARD.encode(pki::random::<32>()?)}]}});
+        let config = json!({
+            "apiVersion": "apiserver.config.k8s.io/v1",
+            "kind": "EncryptionConfiguration",
+            "resources": [{"resources": ["secrets"], "providers": [provider]}],
+        });
+        let encryption = first(Keys::ENCRYPTION, String::new(), &config.to_string());
+        Ok((Keys { kubernetes, etcd, front_proxy, service_account, encryption }, vault))
+    }
+
+    pub fn load(records: &mut Records) -> Result<Self> {
+        let entry = |(key, value): (String, _)| {
+            let (generation, name) = key.split_once('/').context("a stored secret has no generation")?;
+            Ok(((name.to_owned(), generation.parse()?), Secret(value)))
+        };
+        records.list_bytes("secret")?.into_iter().map(entry).collect::<Result<_>>().map(Self)
+    }
+
+    pub fn write(&self, prefix: &str, batch: &mut Batch) {
+        for ((name, generation), Secret(value)) in &self.0 {
+            batch.put_bytes(format!("{prefix}secret/{generation}/{name}"), value.clone());
+        }
+    }
+
+    /// The generation that has this value. One that is new goes into `new`.
+    pub fn generation(&self, name: &str, value: &Secret, new: &mut Self) -> u64 {
+        let mut known = self.0.range((name.to_owned(), 0)..=(name.to_owned(), u64::MAX));
+        let next = known.clone().next_back().map_or(1, |((_, latest), _)| latest + 1);
+        known.rfind(|(_, it)| *it == value).map(|((_, generation), _)| *generation).unwrap_or_else(|| {
+            new.0.insert((name.into(), next), value.clone());
+            next
+        })
+    }
+
+    pub fn absorb(&mut self, new: Self) {
+        self.0.extend(new.0);
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &[u8]> {
+        self.0.values().map(|secret| &*secret.0)
+    }
+
+    fn get(&self, name: &str, generation: u64) -> Result<&[u8]> {
+        Ok(&self
+            .0
+            .get(&(name.into(), generation))
+            .with_context(|| format!("secret {name} has no generation {generation}"))?
+            .0)
+    }
+
+    /// The content of the file that a step refers to.
+    pub fn file(&self, secret: &SecretRef) -> Result<Vec<u8>> {
+        let value = self.get(&secret.name, secret.generation)?;
+        if secret.variable.is_empty() {
+            return Ok(value.into());
+        }
+        // As a shell's `$(cat file)` would: the line ending that an editor adds is no part of the value.
+        let value = String::from_utf8_lossy(value);
+        Ok(systemd::assignment(&secret.variable, value.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']))
+            .into())
+    }
+
+    pub fn authority(&self, keys: &Keys, authority: Authority, generation: u64) -> Result<pki::Authority> {
+        let (name, set) = keys.authority(authority);
+        let certificate = set
+            .trusted
+            .get(&generation)
+            .with_context(|| format!("generation {generation} of {name} is not trusted"))?;
+        pki::Authority::open(certificate, &Key::from_pem(self.get(name, generation)?.into())?)
+    }
+
+    /// The controller's own identity towards etcd or the API. Its key exists only in memory.
+    pub fn client(&self, keys: &Keys, authority: Authority) -> Result<ClientConfig> {
+        let set = keys.authority(authority).1;
+        let (certificate, key) =
+            self.authority(keys, authority, set.signer)?.issue(&pki::client("system:masters", "towline:controller"))?;
+        tls::mutual(set.bundle().as_bytes(), certificate.as_bytes(), &key)
+    }
+
+    /// A program that fails may quote its configuration, so what nodes report is cleaned before anyone sees it.
+    pub fn redact(&self, report: &mut Report) {
+        let troubles = report.steps.values_mut().filter_map(|step| step.trouble.as_mut()).chain(&mut report.staging);
+        let mut texts = troubles.flat_map(|trouble| [&mut trouble.error, &mut trouble.log]).peekable();
+        if texts.peek().is_none() {
+            return;
+        }
+        let values: Vec<_> = self.values().map(String::from_utf8_lossy).collect();
+        let pieces: BTreeSet<_> =
+            values.iter().flat_map(|value| pieces(value)).map(|it| (std::cmp::Reverse(it.len()), it)).collect();
+        for text in texts {
+            for (_, piece) in &pieces {
+                if text.contains(piece) {
+                    *text = text.replace(piece, "[secret]");
+                }
+            }
+        }
+    }
+}
+
+/// The parts of a secret that would give it away: all of it, its longer lines, and words that look like credentials.
+fn pieces(value: &str) -> impl Iterator<Item = &str> {
+    let words = value.split(|c: char| c.is_whitespace() || "\"',:".contains(c));
+    let credentials =
+        words.filter(|word| word.len() >= 8 && word.contains(|c: char| c.is_ascii_digit()) && !word.contains("k8s.io"));
+    let whole = Some(value.trim()).filter(|it| it.len() >= 4);
+    value.lines().map(str::trim).filter(|line| line.len() >= 8).chain(credentials).chain(whole)
+}
+
+#[cfg(test)]
+mod tests {
+    use towline_proto::Trouble;
+
+    use super::*;
+
+    #[test]
+    fn a_value_keeps_its_generation_and_comes_back_to_it() {
+        let (mut vault, secret) = (Vault::default(), |text: &str| Secret(text.into()));
+        let mut generations = Vec::new();
+        for value in ["a", "a", "b", "a"] {
+            let mut new = Vault::default();
+            generations.push(vault.generation("env:X", &secret(value), &mut new));
+            vault.absorb(new);
+        }
+        assert_eq!(generations, [1, 1, 2, 1]);
+    }
+
+    #[test]
+    fn a_log_that_quotes_a_secret_is_cleaned() {
+        let mut vault = Vault::default();
+        Vault::default().generation(
+            "file:x",
+            &Secret("user: admin\npassword: \"hunter2hunter2\"\n".into()),
+            &mut vault,
+        );
+        let log = "cannot parse `user: admin`, near hunter2hunter2".into();
+        let mut report = Report { staging: Some(Trouble { log, ..Trouble::default() }), ..Report::default() };
+        vault.redact(&mut report);
+        assert_eq!(report.staging.unwrap().log, "cannot parse `[secret]`, near [secret]");
+    }
+}

@@ -1,0 +1,149 @@
+//! The process: opens the store, runs each cluster, and listens.
+
+use std::{
+    collections::BTreeMap,
+    fs::Permissions,
+    net::{Ipv4Addr, SocketAddr},
+    os::unix::fs::PermissionsExt,
+    path::PathBuf,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+};
+use tonic::Code;
+use towline_common::{
+    durable::{self, Document},
+    lock,
+};
+use towline_proto::{ClusterName, ClusterRef};
+
+use crate::{
+    artifacts::Artifacts,
+    cluster::Cluster,
+    listener,
+    refusal::{invalid, refuse},
+    service,
+    store::{Records, Store},
+    trust::Trust,
+};
+
+/// In the data directory: what the CLI needs to act as the operator.
+pub const CREDENTIALS_FILE: &str = "admin.json";
+
+/// How often the controller's own certificate and the operator's are issued afresh.
+const REISSUE: Duration = Duration::from_secs(24 * 3600);
+
+pub struct Config {
+    pub data_dir: PathBuf,
+    pub listen: SocketAddr,
+    /// Each as `host` or `host:port`. Empty for the addresses that it listens on.
+    pub advertise: Vec<String>,
+}
+
+/// What the clusters share.
+pub struct Shared {
+    pub data_dir: PathBuf,
+    pub store: Arc<Store>,
+    pub trust: Trust,
+    pub artifacts: Artifacts,
+    /// Where agents find this controller.
+    pub addresses: Vec<String>,
+}
+
+pub struct Controller {
+    pub shared: Arc<Shared>,
+    clusters: Mutex<BTreeMap<ClusterName, Arc<Cluster>>>,
+}
+
+/// Runs until it is told to stop, or its store fails.
+pub async fn serve(Config { data_dir, listen, advertise }: Config) -> Result<()> {
+    let private = durable::create_dirs(&data_dir, 0o700)
+        .and_then(|()| std::fs::set_permissions(&data_dir, Permissions::from_mode(0o700)));
+    private.with_context(|| format!("cannot use {}; choose another place with --data-dir", data_dir.display()))?;
+    let store = Store::open(&data_dir.join("store"))?;
+    let listener = TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
+    let listen = listener.local_addr()?;
+    let (trust, artifacts) = (Trust::open(&store)?, Artifacts::new(data_dir.join("artifacts")));
+    let shared = Arc::new(Shared { addresses: addresses(listen, advertise)?, data_dir, store, trust, artifacts });
+
+    let mut clusters = BTreeMap::new();
+    for name in Records::new(&shared.store, "").list::<ClusterName, ()>("clusters")?.into_keys() {
+        clusters.insert(name.clone(), Cluster::open(name, &shared)?);
+    }
+    let routes = service::routes(Arc::new(Controller { shared: shared.clone(), clusters: clusters.into() }));
+    let local =
+        if listen.ip().is_unspecified() { SocketAddr::from((Ipv4Addr::LOCALHOST, listen.port())) } else { listen };
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    loop {
+        let controllers = shared.addresses.iter().filter(|it| **it != local.to_string()).cloned();
+        let operator = shared.trust.operator("admin", [local.to_string()].into_iter().chain(controllers).collect())?;
+        operator.save(&shared.data_dir.join(CREDENTIALS_FILE))?;
+        tracing::info!("listening on {listen}; join tokens name {}", shared.addresses.join(", "));
+        tokio::select! {
+            _ = tokio::time::timeout(REISSUE, listener::accept(&listener, shared.trust.server()?, &routes)) => {}
+            error = shared.store.broken() => return Err(error),
+            // Whatever was acknowledged is on disk already.
+            _ = terminate.recv() => return Ok(()),
+            _ = interrupt.recv() => return Ok(()),
+        }
+    }
+}
+
+fn addresses(listen: SocketAddr, advertise: Vec<String>) -> Result<Vec<String>> {
+    let mut hosts = advertise;
+    if hosts.is_empty() && listen.ip().is_unspecified() {
+        let own = nix::ifaddrs::getifaddrs()?.filter_map(|entry| Some(entry.address?.as_sockaddr_in()?.ip()));
+        hosts = own.filter(|ip| !ip.is_loopback() && !ip.is_link_local()).take(4).map(|ip| ip.to_string()).collect();
+    }
+    if hosts.is_empty() {
+        return Ok(vec![listen.to_string()]);
+    }
+    Ok(hosts
+        .into_iter()
+        .map(|host| if host.contains(':') { host } else { format!("{host}:{}", listen.port()) })
+        .collect())
+}
+
+impl Controller {
+    pub fn clusters(&self) -> Vec<Arc<Cluster>> {
+        lock(&self.clusters).values().cloned().collect()
+    }
+
+    pub fn get(&self, name: &str) -> Option<Arc<Cluster>> {
+        lock(&self.clusters).get(name).cloned()
+    }
+
+    /// The named cluster, or the only one.
+    pub fn find(&self, reference: Option<&ClusterRef>) -> Result<Arc<Cluster>> {
+        let (name, clusters) = (reference.map_or("", |it| &it.name), self.clusters());
+        let names = || clusters.iter().map(|it| &*it.name).collect::<Vec<_>>().join(", ");
+        match (name, &clusters[..]) {
+            ("", [only]) => Ok(only.clone()),
+            (_, []) => Err(refuse(
+                Code::NotFound,
+                "the controller has no cluster yet; `towline apply` or `towline token create --cluster NAME` makes one",
+            )),
+            ("", _) => {
+                Err(invalid(format!("the controller has several clusters; choose one with --cluster: {}", names())))
+            }
+            _ => self
+                .get(name)
+                .ok_or_else(|| refuse(Code::NotFound, format!("there is no cluster {name:?}, only {}", names()))),
+        }
+    }
+
+    pub fn get_or_create(&self, name: &ClusterName) -> Result<Arc<Cluster>> {
+        let mut clusters = lock(&self.clusters);
+        if let Some(cluster) = clusters.get(name) {
+            return Ok(cluster.clone());
+        }
+        let cluster = Cluster::create(name.clone(), &self.shared)?;
+        clusters.insert(name.clone(), cluster.clone());
+        Ok(cluster)
+    }
+}

@@ -1,0 +1,91 @@
+//! Empties a node through the eviction API. Nothing is ever forced: whatever refuses is named instead.
+
+use anyhow::Result;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Api, Client, ResourceExt, api::ListParams};
+use serde_json::json;
+use towline_common::unix_seconds;
+use towline_plan::{advance::Found, spec::Rollout};
+
+use super::node;
+
+/// How long past its grace period a pod on a dead node is waited for. No kubelet is there to confirm its end.
+const DEAD_NODE_SECONDS: i64 = 30;
+
+pub async fn drain(client: &Client, name: &str, rollout: &Rollout) -> Result<Found> {
+    let ready = node::summary(&node::cordon(client, name).await?).ready;
+    let (leaving, staying): (Vec<_>, Vec<_>) =
+        pods(client, name).await?.into_iter().partition(|it| it.metadata.deletion_timestamp.is_some());
+    // All or none, so that a node which cannot be emptied keeps the pods that nothing protects.
+    for dry_run in [true, false] {
+        if let Some(refusal) = evict_all(client, &staying, rollout, dry_run).await? {
+            return Ok(Found::Failed(refusal));
+        }
+    }
+    let overdue = |pod: &Pod| {
+        pod.metadata.deletion_timestamp.as_ref().is_some_and(|it| it.0.as_second() + DEAD_NODE_SECONDS < unix_seconds())
+    };
+    let mut left = staying.iter().chain(leaving.iter().filter(|pod| ready || !overdue(pod)));
+    Ok(left.next().map_or(Found::Done, |pod| Found::Pending(format!("waiting for pod {} to stop", title(pod)))))
+}
+
+pub async fn rehearse(client: &Client, name: &str, rollout: &Rollout) -> Result<Found> {
+    Ok(evict_all(client, &pods(client, name).await?, rollout, true).await?.map_or(Found::Done, Found::Failed))
+}
+
+fn title(pod: &Pod) -> String {
+    format!("{}/{}", pod.namespace().unwrap_or_default(), pod.name_any())
+}
+
+fn controller(pod: &Pod) -> Option<&str> {
+    pod.owner_references().iter().find(|owner| owner.controller == Some(true)).map(|owner| &*owner.kind)
+}
+
+/// The pods that have to go: not those that belong to the node itself, nor those that have finished.
+async fn pods(client: &Client, node: &str) -> Result<Vec<Pod>> {
+    let running =
+        ListParams::default().fields(&format!("spec.nodeName={node},status.phase!=Succeeded,status.phase!=Failed"));
+    let mut pods = Api::<Pod>::all(client.clone()).list(&running).await?.items;
+    pods.retain(|pod| {
+        controller(pod) != Some("DaemonSet") && !pod.annotations().contains_key("kubernetes.io/config.mirror")
+    });
+    Ok(pods)
+}
+
+/// Returns the first refusal.
+async fn evict_all(client: &Client, pods: &[Pod], rollout: &Rollout, dry_run: bool) -> Result<Option<String>> {
+    if let Some(bare) = pods.iter().find(|pod| controller(pod).is_none() && !rollout.evict_bare_pods) {
+        return Ok(Some(format!(
+            "pod {} has no controller to make it again; delete it, or set rollout.evictBarePods",
+            title(bare)
+        )));
+    }
+    let evictions: Vec<_> = pods.iter().map(|pod| evict(client, pod, dry_run)).collect();
+    let refusals: Vec<_> = stream::iter(evictions).buffered(16).try_collect().await?;
+    Ok(refusals.into_iter().flatten().next())
+}
+
+async fn evict(client: &Client, pod: &Pod, dry_run: bool) -> Result<Option<String>> {
+    let (namespace, name) = (pod.namespace().unwrap_or_default(), pod.name_any());
+    // By UID, since a StatefulSet's replacement has the same name.
+    let options = json!({"preconditions": {"uid": pod.uid()}, "dryRun": Vec::from_iter(dry_run.then_some("All"))});
+    let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name, "namespace": namespace}, "deleteOptions": options});
+    let request = http::Request::post(format!("/api/v1/namespaces/{namespace}/pods/{name}/eviction"));
+    match client
+        .request_text(request.header("content-type", "application/json").body(eviction.to_string().into())?)
+        .await
+    {
+        Ok(_) => Ok(None),
+        Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(None),
+        Err(kube::Error::Api(status)) => {
+            let cause = status
+                .details
+                .as_ref()
+                .and_then(|it| it.causes.first())
+                .map_or(&status.message, |cause| &cause.message);
+            Ok(Some(format!("pod {} cannot be evicted: {cause}", title(pod))))
+        }
+        Err(error) => Err(error.into()),
+    }
+}

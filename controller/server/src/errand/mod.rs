@@ -1,0 +1,117 @@
+//! The controller's own work on Kubernetes, etcd and downloads. Each errand is one try; the engine repeats it.
+
+mod drain;
+mod etcd;
+mod gate;
+mod members;
+mod node;
+mod objects;
+mod watch;
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context, Result};
+use towline_common::backoff::jitter;
+use towline_plan::{
+    Inputs,
+    advance::{Errand, Found, Phase},
+    preflight,
+};
+use towline_proto::{Digest, SealedStep, resource::Kind};
+pub use watch::watch_nodes;
+
+use crate::cluster::Cluster;
+
+/// For one try of anything but a download or a snapshot.
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+pub async fn run(cluster: &Arc<Cluster>, errand: &Errand) -> Found {
+    let limit = if matches!(errand, Errand::Fetch { .. } | Errand::Snapshot { .. }) { Duration::MAX } else { TIMEOUT };
+    match tokio::time::timeout(limit, attempt(cluster, errand)).await {
+        Ok(Ok(found)) => found,
+        Ok(Err(error)) => Found::Pending(error.root_cause().to_string()),
+        Err(_) => Found::Pending(format!("no answer in {} s", TIMEOUT.as_secs())),
+    }
+}
+
+/// Brisk at first, since most waits are short, and slower the longer one lasts.
+pub fn pause(errand: &Errand, age: Duration) -> Duration {
+    let shortest = match errand {
+        Errand::Fetch { .. } | Errand::Survey { .. } | Errand::Snapshot { .. } => Duration::from_secs(3),
+        Errand::Members { .. } | Errand::Rehearse { .. } => Duration::from_millis(500),
+        _ => Duration::from_millis(150),
+    };
+    jitter((age / 20).clamp(shortest, Duration::from_secs(3)))
+}
+
+async fn attempt(cluster: &Arc<Cluster>, errand: &Errand) -> Result<Found> {
+    let client = cluster.kubernetes();
+    match errand {
+        Errand::Fetch { sha256, url, title } => {
+            let fetched = cluster.shared.artifacts.fetch(*sha256, url).await;
+            Ok(fetched.map_or_else(|error| Found::Failed(format!("{title}: {error:#}")), |()| Found::Done))
+        }
+        Errand::Survey { node, .. } => {
+            let survey = cluster
+                .state
+                .lock()
+                .await
+                .plans
+                .as_ref()
+                .and_then(|it| it.active.steps_of(node))
+                .map(preflight::survey);
+            Ok(Found::Facts(cluster.sessions.get(node)?.survey(survey.context("the node has no steps")?).await?.into()))
+        }
+        Errand::Apply { step: new, replaces } => {
+            let (new, old) = (steps(cluster, new).await?.pop(), steps(cluster, replaces).await?);
+            match new.as_ref().and_then(|step| Some((step.digest(), step.kinds().next()?))) {
+                Some((digest, Kind::NodeRecord(record))) => node::converge(&client, record, digest).await,
+                _ => objects::apply(&client, new.as_deref(), &old).await,
+            }
+        }
+        Errand::Probe { step } => {
+            objects::probe(&client, &*steps(cluster, [step]).await?.pop().context("no such step")?).await
+        }
+        Errand::Members { tier, nodes } => Ok(members::check(cluster, *tier, nodes).await),
+        Errand::Snapshot { plan } => etcd::snapshot(cluster, *plan).await,
+        Errand::Turn { node, turn, phase } => {
+            let (inputs, plan) = active(cluster).await?;
+            let rollout = &inputs.spec.rollout;
+            match phase {
+                Phase::GateBefore => {
+                    gate::run(&client, rollout.gates.before.as_ref(), "before", node, (plan, *turn)).await
+                }
+                Phase::GateAfter => {
+                    gate::run(&client, rollout.gates.after.as_ref(), "after", node, (plan, *turn)).await
+                }
+                Phase::Drain => drain::drain(&client, node, rollout).await,
+                Phase::Verify => node::verify(&client, node).await,
+                Phase::Change | Phase::Uncordon | Phase::Undo => Ok(Found::Done),
+            }
+        }
+        Errand::Rehearse { node, .. } => drain::rehearse(&client, node, &active(cluster).await?.0.spec.rollout).await,
+        Errand::Uncordon { node } => node::uncordon(&client, node).await,
+        Errand::MarkOutdated { node, outdated } => node::mark_outdated(&client, node, *outdated).await,
+    }
+}
+
+async fn steps(cluster: &Cluster, digests: impl IntoIterator<Item = &Digest>) -> Result<Vec<Arc<SealedStep>>> {
+    let state = cluster.state.lock().await;
+    digests.into_iter().map(|digest| state.observed.steps.get(digest).cloned().context("no such step")).collect()
+}
+
+async fn active(cluster: &Cluster) -> Result<(Arc<Inputs>, u64)> {
+    let state = cluster.state.lock().await;
+    state.plans.as_ref().map(|plans| (plans.active.inputs.clone(), plans.active.header.number)).context("no plan")
+}
+
+/// A refusal that trying again will not change is a failure. Any other error is passed on, to be tried again.
+fn rejected(what: &str, error: kube::Error) -> Result<Found> {
+    match error {
+        kube::Error::Api(status) if matches!(status.code, 400 | 403 | 422) => {
+            Ok(Found::Failed(format!("{what}: {}", status.message)))
+        }
+        kube::Error::Api(status) => Ok(Found::Pending(format!("{what}: {}", status.message))),
+        other => Err(other.into()),
+    }
+}

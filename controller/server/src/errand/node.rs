@@ -1,0 +1,137 @@
+//! Node objects. Annotations record which labels, taints and cordons are Towline's, so that it touches no others.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1::{Node, Taint};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{Patch, PatchParams, PostParams},
+};
+use serde_json::{Value, json};
+use towline_plan::advance::{Found, KubeNode};
+use towline_proto::{Digest, NodeRecord};
+
+use super::rejected;
+
+const STEP: &str = "towline.io/step";
+const LABELS: &str = "towline.io/labels";
+const TAINTS: &str = "towline.io/taints";
+const CORDON: &str = "towline.io/cordon";
+const OUTDATED: &str = "towline.io/outdated";
+
+fn taints(node: &Node) -> Vec<Taint> {
+    node.spec.as_ref().and_then(|spec| spec.taints.clone()).unwrap_or_default()
+}
+
+fn is_unschedulable(node: &Node) -> bool {
+    node.spec.as_ref().and_then(|spec| spec.unschedulable).unwrap_or_default()
+}
+
+pub fn summary(node: &Node) -> KubeNode {
+    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    let has_taint = |key: &str| taints(node).iter().any(|taint| taint.key == key);
+    KubeNode {
+        ready: conditions.any(|it| it.type_ == "Ready" && it.status == "True")
+            && !has_taint("node.kubernetes.io/not-ready"),
+        step: node.annotations().get(STEP).and_then(|digest| digest.parse().ok()),
+        cordoned: node.annotations().contains_key(CORDON),
+        outdated: has_taint(OUTDATED),
+        labels: node.labels().clone(),
+    }
+}
+
+/// Patches only the version that was read, so that nobody's change in between is lost. The errands that use this are
+/// never done: they end when the watch shows their effect.
+async fn patch(client: &Client, node: &Node, mut patch: Value) -> Result<Found> {
+    patch["metadata"]["resourceVersion"] = node.resource_version().into();
+    let params = PatchParams { field_manager: Some("towline".into()), ..PatchParams::default() };
+    match api(client).patch(&node.name_any(), &params, &Patch::Merge(patch)).await {
+        Ok(_) => Ok(Found::Pending("written".into())),
+        Err(error) => rejected("Node", error),
+    }
+}
+
+fn api(client: &Client) -> Api<Node> {
+    Api::all(client.clone())
+}
+
+pub async fn converge(client: &Client, record: &NodeRecord, digest: Digest) -> Result<Found> {
+    let found = api(client).get_opt(&record.name).await?;
+    let node = found.clone().unwrap_or_default();
+    let owned = |annotation| {
+        node.annotations().get(annotation).map_or("", String::as_str).split(',').filter(|it| !it.is_empty())
+    };
+    let mut labels: BTreeMap<&str, Option<&str>> = owned(LABELS).map(|key| (key, None)).collect();
+    labels.extend(record.labels.iter().map(|(key, value)| (&**key, Some(&**value))));
+    let ours: Vec<_> = record.taints.iter().map(|it| format!("{}:{}", it.key, it.effect)).collect();
+    let mut taints = taints(&node);
+    taints.retain(|it| {
+        !owned(TAINTS).chain(ours.iter().map(String::as_str)).any(|id| id == format!("{}:{}", it.key, it.effect))
+    });
+    taints.extend(record.taints.iter().cloned().map(|it| Taint {
+        key: it.key,
+        value: Some(it.value),
+        effect: it.effect,
+        time_added: None,
+    }));
+    let label_keys = record.labels.keys().map(String::as_str).collect::<Vec<_>>().join(",");
+    let body = json!({
+        "metadata": {"name": record.name, "labels": labels, "annotations": {STEP: digest, LABELS: label_keys, TAINTS: ours.join(",")}},
+        "spec": {"podCIDR": record.pod_range, "podCIDRs": [record.pod_range], "taints": taints},
+    });
+    if found.is_some() {
+        return patch(client, &node, body).await;
+    }
+    match api(client).create(&PostParams::default(), &serde_json::from_value(body)?).await {
+        Ok(_) => Ok(Found::Pending("created".into())),
+        Err(error) => rejected("Node", error),
+    }
+}
+
+/// Returns the Node once it is unschedulable. A cordon that someone else set stays theirs.
+pub async fn cordon(client: &Client, name: &str) -> Result<Node> {
+    let node = api(client).get(name).await?;
+    if is_unschedulable(&node) {
+        return Ok(node);
+    }
+    patch(client, &node, json!({"metadata": {"annotations": {CORDON: "rollout"}}, "spec": {"unschedulable": true}}))
+        .await?;
+    let node = api(client).get(name).await?;
+    anyhow::ensure!(is_unschedulable(&node), "cordoning");
+    Ok(node)
+}
+
+pub async fn uncordon(client: &Client, name: &str) -> Result<Found> {
+    let node = api(client).get(name).await?;
+    if !summary(&node).cordoned {
+        return Ok(Found::Pending("written".into()));
+    }
+    patch(client, &node, json!({"metadata": {"annotations": {CORDON: null}}, "spec": {"unschedulable": null}})).await
+}
+
+pub async fn mark_outdated(client: &Client, name: &str, outdated: bool) -> Result<Found> {
+    let node = api(client).get(name).await?;
+    let mut taints = taints(&node);
+    taints.retain(|taint| taint.key != OUTDATED);
+    taints.extend(outdated.then(|| Taint {
+        key: OUTDATED.into(),
+        effect: "PreferNoSchedule".into(),
+        ..Taint::default()
+    }));
+    patch(client, &node, json!({"spec": {"taints": taints}})).await
+}
+
+/// A Node stays Ready for most of a minute after its kubelet has lost touch. A request through the API server shows
+/// at once that each can reach the other, since kubelet must ask the API who is calling.
+pub async fn verify(client: &Client, name: &str) -> Result<Found> {
+    let request = http::Request::get(format!("/api/v1/nodes/{name}/proxy/healthz")).body(Vec::new())?;
+    Ok(match client.request_text(request).await {
+        Err(kube::Error::Api(status)) => {
+            Found::Pending(format!("the API server cannot reach kubelet: {}", status.message))
+        }
+        Err(error) => return Err(error.into()),
+        Ok(_) if summary(&api(client).get(name).await?).ready => Found::Done,
+        Ok(_) => Found::Pending(format!("see `kubectl describe node {name}`")),
+    })
+}

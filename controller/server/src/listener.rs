@@ -1,0 +1,64 @@
+//! Accepts connections, and marks each request with whom its certificate names.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+use hyper::server::conn::http2;
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo, TokioTimer},
+    service::TowerToHyperService,
+};
+use rustls::ServerConfig;
+use tokio::{
+    net::{TcpListener, TcpStream},
+    time,
+};
+use tokio_rustls::TlsAcceptor;
+use tonic::service::Routes;
+use tower::ServiceExt;
+use towline_common::{dial, identity::Principal};
+use towline_proto::Digest;
+
+/// The holder of a certificate that Towline's CA signed.
+#[derive(Clone)]
+pub struct Caller {
+    pub principal: Principal,
+    pub key: Digest,
+}
+
+/// Never returns.
+pub async fn accept(listener: &TcpListener, tls: ServerConfig, routes: &Routes) {
+    let acceptor = TlsAcceptor::from(Arc::new(tls));
+    loop {
+        match listener.accept().await {
+            Ok((stream, from)) => {
+                let connection = serve(stream, acceptor.clone(), routes.clone());
+                tokio::spawn(async move { connection.await.inspect_err(|error| tracing::debug!("{from}: {error:#}")) });
+            }
+            Err(error) => {
+                tracing::warn!("cannot accept a connection: {error}");
+                time::sleep(Duration::from_millis(200)).await;
+            }
+        }
+    }
+}
+
+async fn serve(stream: TcpStream, acceptor: TlsAcceptor, routes: Routes) -> Result<()> {
+    stream.set_nodelay(true)?;
+    let stream = time::timeout(Duration::from_secs(10), acceptor.accept(stream)).await??;
+    let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+    let caller = certificate.and_then(|der| Principal::of(der)).map(|(principal, key)| Caller { principal, key });
+    // A stranger has time to enrol, and no more.
+    let limit = if caller.is_some() { Duration::MAX } else { Duration::from_secs(60) };
+    let service = routes.map_request(move |mut request: http::Request<hyper::body::Incoming>| {
+        if let Some(caller) = &caller {
+            request.extensions_mut().insert(caller.clone());
+        }
+        request
+    });
+    let mut builder = http2::Builder::new(TokioExecutor::new());
+    builder.timer(TokioTimer::new()).max_concurrent_streams(64).max_frame_size(dial::FRAME);
+    builder.keep_alive_interval(Duration::from_secs(20)).keep_alive_timeout(Duration::from_secs(15));
+    Ok(time::timeout(limit, builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(service)))
+        .await??)
+}

@@ -1,0 +1,143 @@
+//! What a node may ask for: its own steps, and only the secrets, certificates and artifacts that those name.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use futures_util::{StreamExt, TryStreamExt};
+use tonic::{Code, Extensions, Request, Status, Streaming};
+use towline_common::{identity::Principal, pipe};
+use towline_proto::{
+    Certificate, Chunk, Digests, DownloadRequest, FromAgent, NodeName, SecretRequest, SecretValue, SignRequest,
+    StepBytes, ToAgent, agent_server::Agent, from_agent,
+};
+
+use super::{Answer, Messages};
+use crate::{
+    cluster::Cluster,
+    controller::Controller,
+    listener::Caller,
+    pki,
+    refusal::{answer, denied, invalid, refuse},
+};
+
+/// An enrolled node, calling with the key that it enrolled with.
+struct Node {
+    cluster: Arc<Cluster>,
+    name: NodeName,
+}
+
+impl Controller {
+    async fn node(&self, extensions: &Extensions) -> Result<Node> {
+        let Some(Caller { principal: Principal::Node { cluster, node }, key }) = extensions.get() else {
+            return Err(denied("this call needs a node's certificate"));
+        };
+        match self.get(cluster) {
+            Some(cluster) if cluster.is_enrolled(node, *key).await => Ok(Node { cluster, name: node.clone() }),
+            _ => Err(denied(format!("the controller has no node {node} with this key in cluster {cluster}"))),
+        }
+    }
+
+    async fn as_node<R, T, F: Future<Output = Result<T>>>(
+        &self,
+        request: Request<R>,
+        call: impl FnOnce(Node, R) -> F,
+    ) -> Answer<T> {
+        let (_, extensions, request) = request.into_parts();
+        answer(async { call(self.node(&extensions).await?, request).await }.await)
+    }
+}
+
+#[tonic::async_trait]
+impl Agent for Controller {
+    type SessionStream = Messages<ToAgent>;
+    type DownloadStream = Messages<Chunk>;
+    type TunnelStream = Messages<Chunk>;
+
+    async fn session(&self, request: Request<Streaming<FromAgent>>) -> Answer<Messages<ToAgent>> {
+        self.as_node(request, Node::session).await
+    }
+
+    async fn get_steps(&self, request: Request<Digests>) -> Answer<StepBytes> {
+        self.as_node(request, Node::steps).await
+    }
+
+    async fn get_secret(&self, request: Request<SecretRequest>) -> Answer<SecretValue> {
+        self.as_node(request, Node::secret).await
+    }
+
+    async fn sign(&self, request: Request<SignRequest>) -> Answer<Certificate> {
+        self.as_node(request, Node::sign).await
+    }
+
+    async fn download(&self, request: Request<DownloadRequest>) -> Answer<Messages<Chunk>> {
+        self.as_node(request, Node::download).await
+    }
+
+    async fn tunnel(&self, request: Request<Streaming<Chunk>>) -> Answer<Messages<Chunk>> {
+        let id = request.metadata().get("tunnel").and_then(|id| id.to_str().ok()?.parse().ok());
+        self.as_node(request, |node, chunks| std::future::ready(node.tunnel(id, chunks))).await
+    }
+}
+
+impl Node {
+    async fn session(self, mut inbox: Streaming<FromAgent>) -> Result<Messages<ToAgent>> {
+        let Ok(Some(FromAgent { kind: Some(from_agent::Kind::Hello(hello)) })) = inbox.message().await else {
+            return Err(invalid("a session starts with a hello"));
+        };
+        let messages = self.cluster.open_session(self.name, hello, inbox).await?;
+        Ok(messages.map(|kind| Ok(ToAgent { kind: Some(kind) })).boxed())
+    }
+
+    async fn steps(self, Digests { mut digests }: Digests) -> Result<StepBytes> {
+        let state = self.cluster.state.lock().await;
+        digests.truncate(state.steps_of(&self.name).count().max(1));
+        let steps = digests.iter().map(|digest| Ok(state.step_of(&self.name, digest)?.bytes().to_vec()));
+        Ok(StepBytes { steps: steps.collect::<Result<_>>()? })
+    }
+
+    async fn secret(self, request: SecretRequest) -> Result<SecretValue> {
+        let state = self.cluster.state.lock().await;
+        let secret =
+            state.step_of(&self.name, &request.step)?.secrets().find(|it| Some(*it) == request.secret.as_ref());
+        Ok(SecretValue {
+            value: state.vault.file(secret.ok_or_else(|| denied("that step does not refer to that secret"))?)?,
+        })
+    }
+
+    async fn sign(self, request: SignRequest) -> Result<Certificate> {
+        let (key, state) = (pki::requested_key(&request.request)?, self.cluster.state.lock().await);
+        let credential = state
+            .step_of(&self.name, &request.step)?
+            .credentials()
+            .find(|it| it.certificate_path == request.certificate_path);
+        let credential = credential.ok_or_else(|| denied("that step does not call for that certificate"))?;
+        let authority =
+            state.vault.authority(&state.observed.ledger.keys, credential.authority(), credential.signer)?;
+        Ok(Certificate { pem: authority.sign(&key, credential, pki::YEAR)?, trust: String::new() })
+    }
+
+    async fn download(self, DownloadRequest { sha256, offset }: DownloadRequest) -> Result<Messages<Chunk>> {
+        let (digest, url) = {
+            let state = self.cluster.state.lock().await;
+            if !state.steps_of(&self.name).flat_map(|step| step.artifacts()).any(|it| it.sha256 == sha256) {
+                return Err(denied(format!("none of {}'s steps uses that artifact", self.name)));
+            }
+            let (digest, mut locked) =
+                (sha256.parse()?, state.plans.iter().flat_map(|it| it.all()).flat_map(|it| &it.inputs.lock.artifacts));
+            (digest, locked.find(|it| it.sha256 == digest).map(|it| it.url.clone()))
+        };
+        let artifacts = &self.cluster.shared.artifacts;
+        if let Some(url) = url {
+            artifacts.fetch(digest, &url).await.map_err(|error| refuse(Code::FailedPrecondition, error.to_string()))?;
+        }
+        Ok(artifacts.read(digest, offset)?.map_err(|error| Status::internal(error.to_string())).boxed())
+    }
+
+    fn tunnel(self, id: Option<u64>, chunks: Streaming<Chunk>) -> Result<Messages<Chunk>> {
+        let stream = id.and_then(|id| self.cluster.sessions.get(&self.name).ok()?.accept_tunnel(id));
+        let (reader, writer) =
+            tokio::io::split(stream.ok_or_else(|| denied("the controller is not waiting for that tunnel"))?);
+        tokio::spawn(pipe::incoming(chunks, writer));
+        Ok(pipe::outgoing(reader).map(Ok).boxed())
+    }
+}

@@ -1,0 +1,207 @@
+//! What the CLI asks for.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+use futures_util::{StreamExt, stream};
+use serde::Serialize;
+use tokio::time::Instant;
+use tonic::{Code, Request, Status};
+use towline_common::identity::Principal;
+use towline_plan::{
+    operation::Scope,
+    render,
+    spec::{self, Spec},
+};
+use towline_proto::{
+    ApplyRequest, Authority, Certificate, ClusterName, ClusterRef, ControlRequest, Document, Empty, KubeAccess,
+    KubeconfigRequest, NewToken, Proposal, Published, TokenRef, TokenRequest, operator_server::Operator, proposal,
+    token_request,
+};
+
+use super::{Answer, Messages};
+use crate::{
+    cluster::{self, Cluster, Goal, Secret, State, TokenScope},
+    controller::Controller,
+    listener::Caller,
+    pki,
+    refusal::{answer, invalid, refuse},
+};
+
+pub fn authorise(request: Request<()>) -> Result<Request<()>, Status> {
+    match request.extensions().get() {
+        Some(Caller { principal: Principal::Operator { .. }, .. }) => Ok(request),
+        _ => Err(Status::permission_denied("this call needs an operator's certificate")),
+    }
+}
+
+#[tonic::async_trait]
+impl Operator for Controller {
+    type WatchStream = Messages<Document>;
+
+    async fn plan(&self, request: Request<Proposal>) -> Answer<Document> {
+        answer(plan(self, request.into_inner()).await)
+    }
+
+    async fn apply(&self, request: Request<ApplyRequest>) -> Answer<Published> {
+        answer(apply(self, request.into_inner()).await)
+    }
+
+    async fn watch(&self, request: Request<ClusterRef>) -> Answer<Messages<Document>> {
+        answer(self.find(Some(request.get_ref())).map(statuses))
+    }
+
+    async fn control(&self, request: Request<ControlRequest>) -> Answer<Empty> {
+        let ControlRequest { cluster, order } = request.into_inner();
+        let control =
+            async { self.find(cluster.as_ref())?.control(order.ok_or_else(|| invalid("unknown order"))?).await };
+        answer(control.await.map(|()| Empty {}))
+    }
+
+    async fn history(&self, request: Request<ClusterRef>) -> Answer<Document> {
+        answer(async { document(&self.find(Some(request.get_ref()))?.state.lock().await.history()) }.await)
+    }
+
+    async fn create_token(&self, request: Request<TokenRequest>) -> Answer<NewToken> {
+        answer(create_token(self, request.into_inner()).await)
+    }
+
+    async fn list_tokens(&self, request: Request<ClusterRef>) -> Answer<Document> {
+        answer(async { document(&self.find(Some(request.get_ref()))?.tokens().await) }.await)
+    }
+
+    async fn revoke_token(&self, request: Request<TokenRef>) -> Answer<Empty> {
+        answer(revoke_token(self, &request.get_ref().id).await)
+    }
+
+    async fn kubeconfig(&self, request: Request<KubeconfigRequest>) -> Answer<KubeAccess> {
+        answer(kubeconfig(self, request.into_inner()).await)
+    }
+}
+
+fn document(value: &impl Serialize) -> Result<Document> {
+    Ok(Document { json: serde_json::to_vec(value)? })
+}
+
+fn read(controller: &Controller, proposal: Proposal) -> Result<(ClusterName, cluster::Request)> {
+    let scope = Scope { only: proposal.only.into_iter().collect(), limit: proposal.limit.into_iter().collect() };
+    let (name, goal) = match proposal.goal.ok_or_else(|| invalid("the proposal has no goal"))? {
+        proposal::Goal::Spec(json) => {
+            let unreadable = |error| {
+                invalid(format!(
+                    "the controller cannot read this spec ({error}); use the same release of towline for both"
+                ))
+            };
+            let spec: Spec = serde_json::from_slice(&json).map_err(unreadable)?;
+            if let Some(fault) = spec::validate(&spec).first() {
+                return Err(invalid(format!("{}: {}; {}", fault.path, fault.problem, fault.fix)));
+            }
+            let secrets = proposal.secrets.into_iter().map(|(name, secret)| (name, Secret(secret.value))).collect();
+            (spec.name.clone(), Goal::Spec(spec.into(), secrets))
+        }
+        proposal::Goal::Rollback(rollback) => (
+            controller.find(rollback.cluster.as_ref())?.name.clone(),
+            Goal::Rollback(Some(rollback.plan).filter(|&it| it != 0)),
+        ),
+    };
+    Ok((name, cluster::Request { goal, scope }))
+}
+
+async fn plan(controller: &Controller, proposal: Proposal) -> Result<Document> {
+    let (name, request) = read(controller, proposal)?;
+    match controller.get(&name) {
+        Some(cluster) => document(&cluster.preview(&request).await?),
+        // A preview creates nothing, not even the cluster.
+        None => {
+            document(&State::load(&name, &controller.shared.store)?.draft(&name, &request, &controller.shared)?.preview)
+        }
+    }
+}
+
+async fn apply(controller: &Controller, request: ApplyRequest) -> Result<Published> {
+    let previewed = (request.base, request.digest.parse().map_err(invalid)?);
+    let (name, proposal) = read(controller, request.proposal.unwrap_or_default())?;
+    Ok(Published {
+        plan: controller.get_or_create(&name)?.apply(&proposal, previewed, request.pause_before_one_way).await?,
+    })
+}
+
+fn statuses(cluster: Arc<Cluster>) -> Messages<Document> {
+    let mut advanced = cluster.advanced.subscribe();
+    advanced.mark_changed();
+    let statuses = stream::unfold(
+        (cluster, advanced, Vec::new(), Duration::ZERO),
+        |(cluster, mut advanced, sent, mut rest)| async move {
+            loop {
+                tokio::time::sleep(rest).await;
+                advanced.changed().await.ok()?;
+                let began = Instant::now();
+                let document = document(&cluster.status().await).ok()?;
+                // However large the fleet, one watcher takes a small share of the controller's time.
+                rest = (began.elapsed() * 10).clamp(Duration::from_millis(30), Duration::from_secs(2));
+                if document.json != sent {
+                    return Some((Ok(document.clone()), (cluster, advanced, document.json, rest)));
+                }
+            }
+        },
+    );
+    statuses.boxed()
+}
+
+fn life(seconds: u64) -> Result<Duration> {
+    let life = Duration::from_secs(seconds);
+    if seconds == 0 || life > pki::YEAR {
+        Err(invalid("--ttl must be between a second and 365 days"))
+    } else {
+        Ok(life)
+    }
+}
+
+async fn create_token(controller: &Controller, request: TokenRequest) -> Result<NewToken> {
+    let scope = match request.scope.ok_or_else(|| invalid("a token is for a node or a group"))? {
+        token_request::Scope::Node(name) => TokenScope::Node(name.parse().map_err(invalid)?),
+        token_request::Scope::Group(name) => TokenScope::Group(name.parse().map_err(invalid)?),
+    };
+    scope.check()?;
+    let life = life(request.ttl_seconds)?;
+    // Hosts may join before there is a spec.
+    let cluster = match request.cluster.filter(|it| !it.name.is_empty()) {
+        Some(named) => controller.get_or_create(&named.name.parse().map_err(invalid)?)?,
+        None => controller.find(None)?,
+    };
+    cluster.create_token(scope, life).await
+}
+
+async fn revoke_token(controller: &Controller, id: &str) -> Result<Empty> {
+    for cluster in controller.clusters() {
+        if cluster.revoke_token(id).await? {
+            return Ok(Empty {});
+        }
+    }
+    Err(refuse(Code::NotFound, "there is no token with that id; see `towline token list`"))
+}
+
+async fn kubeconfig(controller: &Controller, request: KubeconfigRequest) -> Result<KubeAccess> {
+    let (cluster, key) = (controller.find(request.cluster.as_ref())?, pki::requested_key(&request.request)?);
+    let state = cluster.state.lock().await;
+    let spec = state
+        .plans
+        .as_ref()
+        .map(|plans| plans.active.spec())
+        .ok_or_else(|| invalid("no spec has been applied yet; run `towline apply`"))?;
+    let (ledger, serving) = (&state.observed.ledger, state.serving(render::APISERVER));
+    let mut hosts = serving.iter().chain(spec.members(spec::CONTROL_PLANE).map(|(name, _)| name));
+    let direct =
+        || hosts.find_map(|name| ledger.address(spec, name)).map(|address| format!("{address}:{}", render::API_PORT));
+    let server = spec
+        .api
+        .endpoint
+        .clone()
+        .map(String::from)
+        .or_else(direct)
+        .ok_or_else(|| invalid("no control-plane host has joined yet"))?;
+    let authority = state.vault.authority(&ledger.keys, Authority::Kubernetes, ledger.keys.kubernetes.signer)?;
+    let pem = authority.sign(&key, &pki::client(render::ADMIN_GROUP, "towline:admin"), life(request.ttl_seconds)?)?;
+    let certificate = Some(Certificate { pem, trust: ledger.keys.kubernetes.bundle() });
+    Ok(KubeAccess { cluster: cluster.name.to_string(), server: format!("https://{server}"), certificate })
+}
