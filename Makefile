@@ -11,8 +11,9 @@ demo: packages lab
 	cargo lab demo
 
 test: packages lab
-	cargo test --workspace --exclude towline-lab
-	cargo test --package towline-lab $(AS_ROOT) -- --test-threads=1
+	cargo test --workspace --exclude towline-lab --exclude towline-scenarios
+	cargo build --package towline-lab --bins
+	cargo test --package towline-lab --package towline-scenarios --no-fail-fast $(AS_ROOT) -- --test-threads=1
 
 bench: packages lab
 	cargo run --quiet --package towline-bench -- $(NAME)
