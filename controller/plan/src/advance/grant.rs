@@ -65,7 +65,7 @@ impl<'a> Engine<'a> {
     }
 
     /// What keeps every node from changing.
-    fn barrier(&self, nodes: &[Node]) -> Option<String> {
+    fn barrier(&mut self, nodes: &[Node]) -> Option<String> {
         match self.rollout.state {
             State::Running => {}
             State::Paused => return Some("the rollout is paused".into()),
@@ -74,8 +74,9 @@ impl<'a> Engine<'a> {
         }
         // Everything is staged everywhere first, so that a full disk stops a rollout before it starts, not halfway.
         let can_stage = |node: &&Node| node.report.is_some() && node.hold().is_none() && !self.skips(node);
-        let staging = nodes.iter().filter(can_stage).find(|node| !self.has_staged_operation(node));
-        self.downloading.clone().or(staging.map(|node| format!("{} is still staging", node.name)))
+        let staging: Vec<_> = nodes.iter().filter(can_stage).filter(|node| !self.has_staged_operation(node)).collect();
+        staging.iter().for_each(|node| self.wait(node.target(), Urgency::Working.because("staging")));
+        self.downloading.clone().or(staging.first().map(|node| format!("{} is still staging", node.name)))
     }
 
     fn has_staged_operation(&self, node: &Node) -> bool {

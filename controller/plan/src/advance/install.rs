@@ -246,7 +246,7 @@ pub(super) fn disconnected() -> Blocker {
     Urgency::Stalled.because("its agent is not connected").next("see `systemctl status towline-agent` there")
 }
 
-fn progress(answer: Option<&StepReport>) -> Blocker {
+pub(super) fn progress(answer: Option<&StepReport>) -> Blocker {
     let trouble = answer.and_then(|it| it.trouble.clone()).unwrap_or_default();
     match answer.map(StepReport::state) {
         Some(StepState::Failed | StepState::Reverted) => Blocker {

@@ -4,7 +4,11 @@ use std::time::Duration;
 
 use towline_proto::{StepState, Tier};
 
-use super::{Blocker, Engine, Errand, Failure, Found, Phase, State, Turn, Urgency, node::Node};
+use super::{
+    Blocker, Engine, Errand, Failure, Found, Phase, State, Turn, Urgency,
+    install::{disconnected, progress},
+    node::Node,
+};
 use crate::{
     Cost,
     transition::{holds_data, minor, transition},
@@ -112,14 +116,15 @@ impl<'a> Engine<'a> {
         let ended = |state: &StepState| {
             matches!(state, StepState::Healthy | StepState::Unhealthy | StepState::Failed | StepState::Reverted)
         };
+        if node.report.is_none() {
+            return self.wait(node.target(), disconnected());
+        }
         let stuck = called_off && states.iter().all(|state| ended(state) || *state == StepState::Blocked);
-        if turn.phase == Phase::Undo {
-            if stuck || states.iter().all(ended) {
-                end(node);
-            }
-        } else if let Some(step) =
-            turn.before.keys().find(|step| matches!(state(step), StepState::Failed | StepState::Reverted))
-        {
+        let failed = turn.before.keys().find(|step| matches!(state(step), StepState::Failed | StepState::Reverted));
+        let undoing = turn.phase == Phase::Undo;
+        if undoing && (stuck || states.iter().all(ended)) {
+            end(node);
+        } else if let Some(step) = failed.filter(|_| !undoing) {
             let trouble = node.answer(step).and_then(|it| it.trouble.clone()).unwrap_or_default();
             self.fail(node, turn.clone(), step, trouble.error, trouble.log);
         } else if states.iter().all(|&state| state == StepState::Healthy) {
@@ -129,6 +134,8 @@ impl<'a> Engine<'a> {
         } else if let Some(step) = turn.before.keys().find(|step| state(step) == StepState::Unhealthy) {
             let error = node.answer(step).and_then(|it| it.trouble.clone()).unwrap_or_default().error;
             self.wait(node.target(), Urgency::Stalled.because(error).of(step));
+        } else if let Some(step) = turn.before.keys().find(|step| !ended(&state(step))) {
+            self.wait(node.target(), progress(node.answer(step)).of(step));
         }
     }
 
