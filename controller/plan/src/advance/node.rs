@@ -42,17 +42,20 @@ pub fn changes<'a>(
 ) -> Vec<Change<'a>> {
     let change = |(name, slot): (&String, &Slot)| {
         let (from, to) = (&**observed.step(&slot.digest)?, steps.get(name).map(|step| &**step));
-        let reported = report.and_then(|it| it.steps.get(name));
-        let failed = reported.is_some_and(|it| it.state() == StepState::Failed && it.running != slot.digest);
+        let reported = report.and_then(|it| it.steps.get(name)).filter(|it| it.running != slot.digest);
+        // After a failure or a skip, what runs is not what was assigned.
+        let running = reported.and_then(|it| observed.step(&it.running));
+        let failed = reported.is_some_and(|it| {
+            it.attempt == slot.attempt && matches!(it.state(), StepState::Failed | StepState::Reverted)
+        });
         let mut transition = match to {
-            Some(to)
-                if to.digest() == from.digest() && !(failed && reported.is_some_and(|it| !it.running.is_empty())) =>
-            {
-                return None;
-            }
+            Some(to) if to.digest() == from.digest() && !(failed && running.is_some()) => return None,
             Some(to) => transition(from, to),
             None => Transition { cost: Cost::Restart, one_way: false },
         };
+        if let Some((running, to)) = running.zip(to) {
+            transition.cost = transition.cost.max(crate::transition(running, to).cost);
+        }
         if failed && from.unit().is_some() {
             transition.cost = transition.cost.max(Cost::Restart);
         }
