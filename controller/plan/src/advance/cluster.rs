@@ -120,7 +120,8 @@ impl Engine<'_> {
             let Some(object) = self.observed.kube_node(node.name) else { continue };
             let emptied = |phase| matches!(phase, Phase::Drain | Phase::Change | Phase::Verify | Phase::Undo);
             let keeps_cordon =
-                node.assigned.turn.as_ref().is_some_and(|it| it.cost == Cost::Drain && emptied(it.phase));
+                node.assigned.turn.as_ref().is_some_and(|it| it.cost == Cost::Drain && emptied(it.phase))
+                    || node.may_still_switch();
             let outdated = node.cost_in(Tier::Node) == Some(Cost::Drain)
                 && self.rollout.state != State::Aborted
                 && !self.skips(node);

@@ -111,6 +111,16 @@ impl<'a> Node<'a> {
             && (self.report.is_none() || self.running(render::KUBELET).is_some())
     }
 
+    /// Whether the agent may yet act on a slot that can need a drain. A skip ends a turn, but recalls no assignment.
+    pub fn may_still_switch(&self) -> bool {
+        let undecided = |step: &SealedStep| {
+            self.answer(&step.name).is_none_or(|it| {
+                it.running != it.digest && !matches!(it.state(), StepState::Failed | StepState::Reverted)
+            })
+        };
+        !self.assigned.confirmed && self.steps.values().any(|step| !step.drain_key.is_empty() && undecided(step))
+    }
+
     pub fn has_staged(&self, step: &SealedStep) -> bool {
         self.report.is_some_and(|report| report.staged.contains(&step.digest().to_string()))
     }

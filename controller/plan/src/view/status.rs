@@ -147,10 +147,12 @@ impl Status {
 fn phase(observed: &Observed, waiting: &BTreeMap<Target, Vec<Wait>>) -> RolloutPhase {
     let rollout = &observed.rollout;
     let mut turns = observed.assigned.values().filter_map(|it| it.turn.as_ref());
-    let mut objects = observed.kube.iter().flat_map(|nodes| nodes.values());
+    let mut objects = observed.kube.iter().flatten();
     let halted = matches!(rollout.state, State::Halted { .. });
     let settling = turns.any(|turn| !(halted && turn.phase == advance::Phase::GateAfter))
-        || objects.any(|it| it.cordoned || it.outdated && rollout.state == State::Aborted);
+        || objects.any(|(name, it)| {
+            it.cordoned && !rollout.skipped.contains(&**name) || it.outdated && rollout.state == State::Aborted
+        });
     let complete = rollout.last_good == Some(rollout.plan) && waiting.is_empty() && !settling;
     match (&rollout.state, rollout.undoing.is_some()) {
         _ if !rollout.ahead.is_empty() => RolloutPhase::Frozen,
