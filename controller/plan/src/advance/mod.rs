@@ -21,7 +21,7 @@ pub use node::{Change, changes};
 pub use observed::*;
 pub use stored::*;
 
-use towline_proto::{StepReport, StepState};
+use towline_proto::{StepReport, StepState, Tier};
 
 use self::node::Node;
 use crate::{Plan, Target, skew::Skew};
@@ -68,6 +68,8 @@ struct Engine<'a> {
     healthy: BTreeSet<&'a str>,
     /// Some step is still being withheld from its first start.
     unstarted: bool,
+    /// Tiers in which some node has a disruption ahead of it.
+    disruptive: BTreeSet<Tier>,
     decision: Decision,
 }
 
@@ -93,6 +95,7 @@ impl<'a> Engine<'a> {
             downloading: None,
             healthy,
             unstarted: false,
+            disruptive: BTreeSet::new(),
             decision,
         }
     }

@@ -32,6 +32,8 @@ impl<'a> Engine<'a> {
     }
 
     pub(super) fn continue_turns(&mut self, nodes: &mut [Node<'a>]) {
+        let changes = nodes.iter().filter(|node| !self.skips(node)).flat_map(|node| &node.changes);
+        self.disruptive = changes.filter(|it| it.transition.cost > Cost::Nothing).map(|it| it.tier()).collect();
         let wants_turn =
             |node: &Node| node.assigned.turn.is_none() && node.cost_in(Tier::Node).is_some() && node.report.is_some();
         let could_drain = |node: &Node| {
@@ -169,7 +171,9 @@ impl<'a> Engine<'a> {
             Phase::Verify => Phase::Uncordon,
             Phase::Uncordon => Phase::GateAfter,
             Phase::GateAfter | Phase::Undo => {
-                if turn.plan == self.rollout.plan {
+                // A change that restarts nothing says nothing about those that do.
+                let telling = turn.cost > Cost::Nothing || !self.disruptive.contains(&turn.tier);
+                if turn.plan == self.rollout.plan && telling {
                     self.rollout.proven.insert(turn.tier);
                 }
                 return end(node);
