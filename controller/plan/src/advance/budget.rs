@@ -18,6 +18,8 @@ struct Pool {
     name: String,
     limit: usize,
     unavailable: BTreeSet<NodeName>,
+    /// Those of them that hold no grant.
+    down: BTreeSet<NodeName>,
 }
 
 #[derive(Default)]
@@ -80,7 +82,7 @@ impl Budget {
             Tier::ApiServer => "the API servers",
             _ => "the controller managers and schedulers",
         };
-        self.pools.push(Pool { name: name.into(), limit: 1, unavailable });
+        self.pools.push(Pool { name: name.into(), limit: 1, down: unavailable.clone(), unavailable });
     }
 
     fn of_nodes(&mut self, engine: &Engine, nodes: &[Node]) {
@@ -115,9 +117,9 @@ impl Budget {
         }
         for (name, (limit, members)) in pools {
             members.iter().for_each(|&node| self.membership.entry(node.clone()).or_default().push(self.pools.len()));
-            let unavailable =
+            let unavailable: BTreeSet<_> =
                 members.iter().filter(|&&node| self.down.contains(node)).map(|&node| node.clone()).collect();
-            self.pools.push(Pool { name, limit: limit.of(members.len()), unavailable });
+            self.pools.push(Pool { name, limit: limit.of(members.len()), down: unavailable.clone(), unavailable });
         }
     }
 
@@ -141,9 +143,7 @@ impl Budget {
         }
         for pool in self.membership.get(node.name).into_iter().flatten().map(|&index| &self.pools[index]) {
             if pool.unavailable.len() - usize::from(pool.unavailable.contains(node.name)) >= pool.limit {
-                let others = pool.unavailable.iter().filter(|&other| other != node.name);
-                let down: Vec<_> =
-                    others.filter(|&it| self.one_at_a_time || self.down.contains(it)).take(3).map(|it| &**it).collect();
+                let down: Vec<_> = pool.down.iter().filter(|&it| it != node.name).take(3).map(|it| &**it).collect();
                 let spent = format!("the budget of {} is spent", pool.name);
                 return Err(match down.join(", ") {
                     down if down.is_empty() => Urgency::Queued.because(spent),
@@ -165,6 +165,7 @@ impl Budget {
         self.down.remove(node.name);
         for &index in self.membership.get(node.name).into_iter().flatten() {
             self.pools[index].unavailable.insert(node.name.clone());
+            self.pools[index].down.remove(node.name);
         }
     }
 }

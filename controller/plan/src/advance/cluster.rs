@@ -46,7 +46,10 @@ impl Engine<'_> {
             }
         }
         let done = blockers.is_empty();
-        blockers.into_iter().for_each(|blocker| self.wait(Target::Cluster, blocker));
+        if !done {
+            // Not through `wait`: there is one for each Node, and none repeats.
+            self.decision.waiting.entry(Target::Cluster).or_default().extend(blockers);
+        }
         done
     }
 
