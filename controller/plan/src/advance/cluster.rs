@@ -56,10 +56,12 @@ impl Engine<'_> {
     fn gate(&self, is_change: bool, may_change: bool) -> Result<(), Blocker> {
         if is_change && !may_change {
             Err(Urgency::Queued.because("it changes after the nodes"))
-        } else if !self.healthy.contains(render::APISERVER) {
+        } else if self.healthy.contains(render::APISERVER) {
+            Ok(())
+        } else if self.rollout.last_good.is_none() {
             Err(Urgency::Queued.because(format!("waiting for {}", render::APISERVER)))
         } else {
-            Ok(())
+            Err(Urgency::Stalled.because("no connected node has a healthy API server"))
         }
     }
 
