@@ -1,0 +1,10 @@
+//! Real specs, rendering and rollouts, in a simulated world that checks the engine's promises after every event.
+#![cfg(test)]
+
+mod preflight;
+mod previews;
+mod random;
+mod refusals;
+mod rendering;
+mod rollouts;
+mod world;
