@@ -106,6 +106,9 @@ fn layout(key: &str) -> (u8, String) {
         "kind" | "name" => (1, ""),
         "kubernetes" => (2, &*upgrade),
         "nodes" => (3, "\n"),
+        "rollout" => {
+            (4, "\n# Drains refuse pods with no controller, such as the demo's, unless evictBarePods is set.\n")
+        }
         "components" => (
             5,
             "\n# Lab hosts are containers on one kernel and one disk. They may not lower OOM scores\n\

@@ -160,7 +160,7 @@ impl Host {
     }
 
     /// Names the host's network namespace and its cgroup.
-    fn namespace(&self) -> String {
+    pub(crate) fn namespace(&self) -> String {
         format!("towline-lab-{}", self.name)
     }
 }

@@ -3,12 +3,13 @@
 pub mod extension;
 pub mod page;
 
-use std::time::Duration;
+use std::{fs::File, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use nix::sched::{CloneFlags, setns};
 use serde_json::{Value, json};
 
-use crate::{Lab, Run, files, paths, wait_for};
+use crate::{Host, Lab, Run, files, hub, paths, wait_for};
 
 const PATIENCE: Duration = Duration::from_secs(180);
 
@@ -49,6 +50,15 @@ impl Lab {
         wait_for(&format!("{object} to be {condition}"), PATIENCE, || {
             self.kubectl(&["wait", "--timeout=30s", &flag, object]).map(drop)
         })
+    }
+}
+
+impl Host {
+    /// Moves this thread onto the host's network, where it can be a client of the host's loopback ports.
+    pub fn enter_network(&self) -> Result<()> {
+        let namespace = File::open(hub::namespace_path(&self.namespace()));
+        let namespace = namespace.with_context(|| format!("{} is not on", self.name))?;
+        setns(namespace, CloneFlags::CLONE_NEWNET).with_context(|| format!("entering {}'s network", self.name))
     }
 }
 

@@ -1,6 +1,7 @@
 //! From nothing to a working cluster, with a word on each step.
 
 use anyhow::{Result, ensure};
+use serde_json::json;
 use towline_lab::{FIVE_HOSTS, KUBERNETES, KUBERNETES_NEXT, Lab, paths};
 
 pub fn run(lab: &Lab) -> Result<()> {
@@ -13,7 +14,8 @@ pub fn run(lab: &Lab) -> Result<()> {
     lab.enrol(&hosts)?;
 
     println!("==> towline apply -f cluster.yaml --yes");
-    lab.write_spec(&lab.spec()?.five_nodes())?;
+    // The page's pods have no controller, and would stall the drains of an upgrade.
+    lab.write_spec(&lab.spec()?.five_nodes().merge(json!({"rollout": {"evictBarePods": true}})))?;
     let applied = lab.apply_command().status()?.success();
     ensure!(applied, "apply failed; the lab is still up, so try `cargo lab exec cp1 -- journalctl`");
     lab.fetch_kubeconfig()?;

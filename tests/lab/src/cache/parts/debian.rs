@@ -11,11 +11,14 @@ use towline_plan::{Version, catalogue::Product};
 use super::{Shelf, Stocked};
 use crate::{Run, cache::rootfs, command::command, files, in_parallel};
 
-const SUITES: [(&str, &[Product]); 3] = [
-    (rootfs::SUITE, &[Product::Etcd, Product::Runc]),
+pub const ALL: [(&str, &[Product]); 3] = [
+    (rootfs::SUITE, &[Product::Etcd, Product::Containerd, Product::Runc]),
     ("trixie", &[Product::Etcd, Product::Containerd, Product::CniPlugins]),
     ("sid", &[Product::Etcd, Product::Containerd, Product::CniPlugins]),
 ];
+
+/// etcd 3.4 and containerd 1.6, which upgrades start from.
+pub const OLD: [(&str, &[Product]); 1] = [(rootfs::SUITE, &[Product::Etcd, Product::Containerd])];
 
 struct Recipe {
     packages: &'static [&'static str],
@@ -33,9 +36,10 @@ fn recipe(product: Product) -> Recipe {
     Recipe { packages, program }
 }
 
-pub fn stock(shelf: &Shelf) -> Result<Stocked> {
-    eprintln!("lab: fetching from Debian: etcd, containerd, runc and the CNI plugins");
-    let unpacked = in_parallel(&SUITES, |&(suite, products)| {
+pub fn stock(shelf: &Shelf, suites: &[(&str, &[Product])]) -> Result<Stocked> {
+    let unpacked = in_parallel(suites, |&(suite, products)| {
+        let names: Vec<_> = products.iter().map(|it| it.name()).collect();
+        eprintln!("lab: fetching from Debian {suite}: {}", names.join(", "));
         let apt = Apt::update(shelf.scratch().join(suite), suite)?;
         let mut usable = Vec::new();
         for &product in products {

@@ -21,6 +21,9 @@ pub const KUBERNETES: Version = Version::new(1, 33, 4);
 pub const KUBERNETES_NEXT: Version = Version::new(1, 34, 3);
 const RELEASES: [Version; 3] = [KUBERNETES, Version::new(1, 34, 0), KUBERNETES_NEXT];
 
+/// Raise this when the list of parts changes, so that older caches are filled again.
+const EDITION: &str = "2";
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Artifact {
     pub product: Product,
@@ -47,13 +50,16 @@ impl Parts {
     pub(super) fn ensure() -> Result<Self> {
         let machine = std::env::consts::ARCH;
         let arch = Arch::from_machine(machine).with_context(|| format!("no lab for {machine}"))?;
+        if !files::read(path().join("edition")).is_ok_and(|it| it == EDITION) {
+            files::remove(path())?;
+        }
         super::build_once(&path(), "Kubernetes and its companions", |root| {
             let shelf = Shelf { root, arch };
             files::make_directory(shelf.scratch())?;
             let mut stocked = if paths::on_path("micromamba") {
-                [conda::stock(&shelf)?, debian::stock(&shelf)?].concat()
+                [conda::stock(&shelf)?, debian::stock(&shelf, &debian::ALL)?].concat()
             } else {
-                official::stock(&shelf)?
+                [official::stock(&shelf)?, debian::stock(&shelf, &debian::OLD)?].concat()
             };
             files::remove(shelf.scratch())?;
             stocked.sort();
@@ -64,6 +70,7 @@ impl Parts {
             }
             let row = |(product, version)| Ok((product, version, super::digest_of(&shelf.file(product, version))?));
             let rows = stocked.into_iter().map(row).collect::<Result<Vec<_>>>()?;
+            files::write(root.join("edition"), EDITION)?;
             files::write(root.join("index.json"), serde_json::to_string(&rows)?)
         })?;
         let rows: Vec<_> = serde_json::from_str(&files::read(path().join("index.json"))?)?;
