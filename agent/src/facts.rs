@@ -23,6 +23,8 @@ pub fn gather(survey: &Survey) -> Result<Facts> {
     let system = nix::sys::utsname::uname()?;
     let missing = survey.modules.iter().filter(|module| !kernel::is_available(module));
     let glibc = command::run(&["getconf", "GNU_LIBC_VERSION"]).unwrap_or_default();
+    // Reading these walks every socket of the kernel's, and matters only before units first start.
+    let tables: &[&str] = if survey.units.is_empty() { &[] } else { &["/proc/net/tcp", "/proc/net/tcp6"] };
     Ok(Facts {
         survey: survey.id,
         hostname: system.nodename().to_string_lossy().to_lowercase(),
@@ -34,7 +36,7 @@ pub fn gather(survey: &Survey) -> Result<Facts> {
         systemd_resolved: Path::new("/run/systemd/resolve/resolv.conf").exists(),
         glibc: glibc.trim().trim_start_matches("glibc ").into(),
         addresses: addresses()?,
-        listening: ["/proc/net/tcp", "/proc/net/tcp6"].into_iter().flat_map(listening).collect(),
+        listening: tables.iter().flat_map(|table| listening(table)).collect(),
         free_bytes: survey.disks.iter().filter_map(|path| Some((path.clone(), free_bytes(path)?))).collect(),
         present_paths: survey.paths.iter().filter(|path| holds_something(path)).cloned().collect(),
         active_units: unit::active_among(&survey.units)?,

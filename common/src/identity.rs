@@ -14,9 +14,9 @@ use crate::durable::Document;
 pub struct Key(String);
 
 impl Key {
-    /// ECDSA P-256.
+    /// ECDSA P-256. Go verifies it many times faster than rcgen's default, and does so on every request.
     pub fn generate() -> Result<Self> {
-        Ok(Self(KeyPair::generate()?.serialize_pem()))
+        Ok(Self(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?.serialize_pem()))
     }
 
     pub fn from_pem(pem: Vec<u8>) -> Result<Self> {

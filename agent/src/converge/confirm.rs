@@ -14,10 +14,10 @@ use super::{
 use crate::{probe, resource::unit};
 
 /// Programs announce readiness to nobody, so they are asked this often.
-const POLL: Duration = Duration::from_millis(50);
+const POLL: Duration = Duration::from_millis(100);
 
-/// How often the slower questions are asked: is it crashing, and is its dependency up?
-const REVIEW: Duration = Duration::from_secs(1);
+/// How often the costlier questions are asked: is it crashing, and is its dependency up?
+const REVIEW: Duration = Duration::from_secs(4);
 
 /// A process that has died this often will not get better by the deadline.
 const CRASHES: u32 = 3;
@@ -67,7 +67,7 @@ impl Worker {
 
     pub async fn until_healthy(&self, step: &Arc<SealedStep>) {
         while check(step, STEADY).await.is_err() {
-            sleep(REVIEW).await;
+            sleep(STEADY).await;
         }
     }
 }
@@ -75,6 +75,9 @@ impl Worker {
 /// The probe passes, and it is the unit's own process that passed it.
 async fn check(step: &Arc<SealedStep>, steady: Duration) -> Result<()> {
     passes_probe(step).await?;
+    if steady.is_zero() && step.probe.is_some() && step.unit().is_some_and(unit::seems_active) {
+        return Ok(());
+    }
     let Some(first) = unit_state(step).await? else { return Ok(()) };
     ensure!(first.active, "its unit is not running");
     if !steady.is_zero() {

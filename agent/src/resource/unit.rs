@@ -104,11 +104,13 @@ pub fn seems_active(unit: &Unit) -> bool {
 
 /// Returns once the old process is gone and the new one has been started. Whether it stays up is the probe's to say.
 pub fn start(unit: &Unit, restart: bool) -> Result<()> {
-    let state = state(unit)?;
-    if state.needs_reload || !state.loaded {
+    let start = || run(&["systemctl", if restart { "restart" } else { "start" }, "--", &unit.name]).map(drop);
+    // A crash may have come between writing a unit over an older one and the reload.
+    if restart && state(unit)?.needs_reload {
         reload()?;
     }
-    run(&["systemctl", if restart { "restart" } else { "start" }, "--", &unit.name]).map(drop)
+    // An old systemd that has looked for a unit in vain does not look again until it is reloaded.
+    start().or_else(|error| if state(unit)?.loaded { Err(error) } else { reload().and_then(|()| start()) })
 }
 
 /// The last few distinct lines that the unit's processes wrote since `since`, in Unix seconds.
