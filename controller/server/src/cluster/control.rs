@@ -30,7 +30,7 @@ impl Cluster {
                     "the cluster is frozen, since nodes are ahead of this controller; see `towline status`",
                 ));
             }
-            Order::Resume(_) => (rollout.state, rollout.pause_before) = (RunState::Running, None),
+            Order::Resume(_) => rollout.state = RunState::Running,
             Order::Abort(_) => rollout.state = RunState::Aborted,
             Order::Skip(name) => {
                 let node = state.observed.ledger.fleet(plans.active.spec()).into_iter().find(|node| ***node == name);
