@@ -37,7 +37,8 @@ impl Worker {
                 return Some(Err(error));
             }
         }
-        let steady = if restart && self.record().running.is_some() { STEADY } else { Duration::ZERO };
+        let steady =
+            if restart && !step.conclusive && self.record().running.is_some() { STEADY } else { Duration::ZERO };
         self.unless_superseded(task, self.confirm(task, step, steady)).await
     }
 

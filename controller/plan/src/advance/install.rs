@@ -17,9 +17,9 @@ impl<'a> Engine<'a> {
     pub(super) fn enrolled_nodes(&mut self) -> Vec<Node<'a>> {
         let (plan, observed, mut nodes) = (self.plan, self.observed, Vec::new());
         for name in observed.ledger.fleet(plan.spec()) {
-            let node = plan.steps_of(name).map(|steps| Node::new(name, steps, observed));
-            let blockers = match &node {
-                Some(node) if node.assigned.assignment.order.is_some() => Vec::new(),
+            let mut node = plan.steps_of(name).map(|steps| Node::new(name, steps, observed));
+            let blockers = match &mut node {
+                Some(node) if node.assigned.is_fit_for(plan.header.number) => Vec::new(),
                 Some(node) => self.check(node),
                 None => vec![match render::node(&plan.inputs, &observed.ledger, name) {
                     Err(Unrendered::NotEnrolled) => Urgency::Stalled.because("it has not joined").next(format!(
@@ -40,7 +40,7 @@ impl<'a> Engine<'a> {
         nodes
     }
 
-    fn check(&mut self, node: &Node) -> Vec<Blocker> {
+    fn check(&mut self, node: &mut Node) -> Vec<Blocker> {
         if node.report.is_none() {
             return vec![disconnected()];
         }
@@ -49,6 +49,9 @@ impl<'a> Engine<'a> {
             return vec![Urgency::Working.because("checking the host")];
         };
         let problems = preflight::check(self.plan, &self.observed.ledger, node.name, surveyed);
+        if problems.is_empty() {
+            node.assigned.to_mut().checked = self.plan.header.number;
+        }
         problems.into_iter().map(|it| Urgency::Fatal.because(it.problem).next(it.fix)).collect()
     }
 
@@ -181,7 +184,7 @@ impl<'a> Engine<'a> {
             return Ok(cluster.clone());
         }
         // Its members are fixed from here on, so every one of them must be fit to start.
-        let unfit = |name| self.observed.assigned.get(name).is_none_or(|it| it.assignment.order.is_none());
+        let unfit = |name| self.observed.assigned.get(name).is_none_or(|it| !it.is_fit_for(self.rollout.plan));
         let members = ledger.etcd_members(spec).unwrap_or_default();
         if let Some(name) = members.keys().find(|&name| unfit(name)) {
             return Err(Urgency::Queued.because(format!("waiting for {name}, another founding member")));

@@ -124,7 +124,7 @@ impl<'a> Engine<'a> {
         }
     }
 
-    /// How long an errand has been going on.
+    /// How long an errand has been giving the same kind of result.
     fn age(&self, errand: &Errand) -> Duration {
         self.observed.findings.get(errand).map_or(Duration::ZERO, |it| self.now.monotonic.saturating_sub(it.since))
     }

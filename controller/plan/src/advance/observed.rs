@@ -132,7 +132,7 @@ pub enum Errand {
 #[derive(Debug, Clone)]
 pub struct Finding {
     pub result: Found,
-    /// When the errand first ran, and when its latest run began.
+    /// When the errand began to give this kind of result, and when its latest run began.
     pub since: Duration,
     pub at: Duration,
 }
@@ -142,7 +142,7 @@ pub enum Found {
     Done,
     /// Not yet, and why.
     Pending(String),
-    /// It will not succeed until a person acts.
+    /// It was refused, and why. It is still tried again.
     Failed(String),
     Facts(Box<Surveyed>),
     Members {

@@ -94,6 +94,8 @@ impl Rollout {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Assigned {
     pub assignment: Assignment,
+    /// The plan that the host passed its checks for. Once a step has started there, they are not made again.
+    pub checked: u64,
     /// Every slot has proved healthy since the last one was written, and the node Ready.
     pub confirmed: bool,
     pub turn: Option<Turn>,
@@ -106,6 +108,10 @@ pub struct Assigned {
 impl Assigned {
     pub fn is_started(&self) -> bool {
         !self.assignment.steps.is_empty()
+    }
+
+    pub fn is_fit_for(&self, plan: u64) -> bool {
+        self.is_started() || self.checked == plan
     }
 
     pub fn digest(&self, step: &str) -> Option<Digest> {

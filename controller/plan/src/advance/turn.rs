@@ -84,10 +84,11 @@ impl<'a> Engine<'a> {
                     format!("remove the cause, or `towline rollout skip {}`, or `towline rollout abort`", node.name);
                 self.wait(node.target(), Blocker { urgency: Urgency::Stalled, ..blocker }.next(next));
             }
-            Phase::Verify if self.age(&errand) > VERIFY_TIMEOUT => {
+            Phase::Verify if self.is_blocked(&errand) && self.age(&errand) > VERIFY_TIMEOUT => {
                 let error = format!("not Ready after {} s: {}", VERIFY_TIMEOUT.as_secs(), blocker.reason);
                 self.fail(node, turn, crate::render::KUBELET, error, String::new());
             }
+            Phase::Verify => self.wait(node.target(), Blocker { urgency: Urgency::Working, ..blocker }),
             Phase::GateBefore | Phase::GateAfter if blocker.urgency == Urgency::Fatal => {
                 let aftermath = "the rollout is paused; `towline rollout resume` runs the gate again".into();
                 let (plan, target, step, log) = (turn.plan, node.target(), "gate".into(), String::new());
@@ -98,9 +99,9 @@ impl<'a> Engine<'a> {
         }
     }
 
-    /// A drain fails, where another errand would be pending, when something refuses an eviction.
-    fn is_blocked(&self, drain: &Errand) -> bool {
-        self.observed.findings.get(drain).is_some_and(|it| matches!(it.result, Found::Failed(_)))
+    /// Kubernetes has said no, to an eviction or of the node. An API that cannot be reached says nothing.
+    fn is_blocked(&self, errand: &Errand) -> bool {
+        self.observed.findings.get(errand).is_some_and(|it| matches!(it.result, Found::Failed(_)))
     }
 
     fn await_agent(&mut self, node: &mut Node, turn: Turn) {

@@ -72,6 +72,7 @@ pub fn step(node: &Node) -> Result<Step, Unrendered> {
     step.step.dependency = Some(Dependency { name: ETCD.into(), probes, at_least: 1 });
     step.step.tunnel_ports = vec![API_PORT.into()];
     step.step.timeout = 180;
+    step.step.conclusive = true;
     step.listens([&format!("0.0.0.0:{API_PORT}")]);
     step.needs(&[host::NAME]);
     step.after(Target::Any(ETCD.into()));

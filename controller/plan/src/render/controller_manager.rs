@@ -32,6 +32,7 @@ pub fn step(node: &Node) -> Result<Step, Unrendered> {
         ("kube-api-qps", "200"),
         ("kube-api-burst", "400"),
     ]);
+    step.step.conclusive = true;
     step.listens([ENDPOINT]);
     let service = Service {
         description: "Kubernetes controller manager",

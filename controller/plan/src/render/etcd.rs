@@ -75,6 +75,7 @@ pub fn step(node: &Node) -> Result<Step, Unrendered> {
     step.step.dependency =
         Some(Dependency { name: "a quorum of etcd".into(), probes, at_least: members.len() as u32 / 2 });
     step.step.tunnel_ports = vec![ETCD_PORT.into()];
+    step.step.conclusive = true;
     step.listens([&client, &local, &peer]);
     step.needs(&[host::NAME]);
     let service = Service {

@@ -1,11 +1,12 @@
 //! kube-proxy.
 
 use serde_json::json;
-use towline_proto::{Authority, Step, Tier};
+use towline_proto::{Authority, Step, Tier, after::Target};
 
 use super::{
-    KUBELET, Node, Unrendered, api_proxy,
+    Node, Unrendered, api_proxy,
     builder::{Builder, Service, Subject, http},
+    host, node_object,
 };
 use crate::catalogue::Product;
 
@@ -28,8 +29,8 @@ pub fn step(node: &Node) -> Result<Step, Unrendered> {
     let config = step.json("/etc/kubernetes/kube-proxy-config.yaml", config);
     step.flag("config", config);
     step.listens(["0.0.0.0:10256", "127.0.0.1:10249"]);
-    // It reads the node's address from the Node, where kubelet puts it.
-    step.needs(&[KUBELET]);
+    step.needs(&[host::NAME]);
+    step.after(Target::Cluster(node_object::step_name(node.name)));
     let service = Service {
         description: "kube-proxy",
         command: &[&format!("{directory}/kube-proxy")],

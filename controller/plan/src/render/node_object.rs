@@ -30,6 +30,12 @@ pub fn step(node: &Node) -> Result<Step, Unrendered> {
         taints.extend(more_taints.iter().cloned().map(|taint| ((taint.key, taint.effect), taint.value)));
     }
     let taints = taints.into_iter().map(|((key, effect), value)| Taint { key, value, effect }).collect();
-    let record = NodeRecord { name: node.name.to_string(), pod_range: node.pod_range()?.to_string(), labels, taints };
+    let record = NodeRecord {
+        name: node.name.to_string(),
+        address: node.address.to_string(),
+        pod_range: node.pod_range()?.to_string(),
+        labels,
+        taints,
+    };
     Ok(Step { resources: vec![Kind::NodeRecord(record).into()], ..cluster_step(&step_name(node.name), []) })
 }

@@ -24,6 +24,7 @@ pub fn step(node: &Node) -> Result<Step, Unrendered> {
     }));
     let config = step.json("/etc/kubernetes/scheduler-config.yaml", config);
     step.flag("config", config);
+    step.step.conclusive = true;
     step.listens([ENDPOINT]);
     let service =
         Service { description: "Kubernetes scheduler", command: &[&program], after: &[api_proxy::NAME], settings: &[] };

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    mem::discriminant,
     sync::Arc,
     time::Duration,
 };
@@ -104,22 +105,25 @@ impl Cluster {
     }
 
     async fn repeat(self: Arc<Self>, errand: Errand) {
-        let since = self.now().monotonic;
+        let began = self.now().monotonic;
         loop {
             let at = self.now().monotonic;
-            let result = errand::run(&self, &errand).await;
+            let result = errand::run(&self, &errand, at - began).await;
             let done = matches!(result, Found::Done);
             let mut state = self.state.lock().await;
             if state.errands.get(&errand).is_none_or(|task| task.id() != tokio::task::id()) {
                 return;
             }
+            let earlier =
+                state.observed.findings.get(&errand).filter(|it| discriminant(&it.result) == discriminant(&result));
+            let since = earlier.map_or(at, |it| it.since);
             state.observed.findings.insert(errand.clone(), Finding { result, since, at });
             drop(state);
             self.wake.notify_one();
             if done {
                 return;
             }
-            tokio::time::sleep(errand::pause(&errand, self.now().monotonic - since)).await;
+            tokio::time::sleep(errand::pause(&errand, at - began)).await;
         }
     }
 

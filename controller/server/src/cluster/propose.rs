@@ -153,7 +153,10 @@ impl Cluster {
         let mut state = self.state.lock().await;
         let Draft { mut preview, plans, ledger, .. } = state.draft(&self.name, request, &self.shared)?;
         let Some(plan) = plans.last().or(state.plans.as_ref().map(|it| it.last())).cloned() else { return Ok(preview) };
-        let unchecked: Vec<_> = plan.nodes().filter(|(name, _)| !state.observed.assigned.contains_key(*name)).collect();
+        let unchecked: Vec<_> = plan
+            .nodes()
+            .filter(|(name, _)| !state.observed.assigned.get(*name).is_some_and(|it| it.is_fit_for(plan.header.number)))
+            .collect();
         let minor = plan.inputs.lock.api_minor();
         let is_minor_upgrade = ledger.floors.get(&Tier::ApiServer).is_some_and(|floor| minor > floor.minor);
         let api_servers = if is_minor_upgrade { state.serving(render::APISERVER) } else { Vec::new() };

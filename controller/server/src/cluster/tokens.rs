@@ -70,11 +70,12 @@ impl Cluster {
             TokenScope::Node(name) if state.observed.ledger.nodes.contains_key(name) => {
                 return Err(invalid(format!("{name} has already joined cluster {}", self.name)));
             }
-                        // Only a spec says which names such a token must not claim.
+            // Only a spec says which names such a token must not claim.
             TokenScope::Group(_) if spec.is_none() => {
                 return Err(invalid("a group token needs a spec; run `towline apply` first"));
             }
-            TokenScope::Group(group) if **group != *spec::WORKER && spec.is_some_and(|it| !it.groups.contains_key(group)) =>
+            TokenScope::Group(group)
+                if **group != *spec::WORKER && spec.is_some_and(|it| !it.groups.contains_key(group)) =>
             {
                 return Err(invalid(format!(
                     "the spec has no group {group}; use {}, or declare it under `groups` and apply",

@@ -6,6 +6,7 @@ mod gate;
 mod members;
 mod node;
 mod objects;
+mod verify;
 mod watch;
 
 use std::{sync::Arc, time::Duration};
@@ -25,9 +26,10 @@ use crate::cluster::Cluster;
 /// For one try of anything but a download or a snapshot.
 const TIMEOUT: Duration = Duration::from_secs(30);
 
-pub async fn run(cluster: &Arc<Cluster>, errand: &Errand) -> Found {
+/// `age` is the time since its first try.
+pub async fn run(cluster: &Arc<Cluster>, errand: &Errand, age: Duration) -> Found {
     let limit = if matches!(errand, Errand::Fetch { .. } | Errand::Snapshot { .. }) { Duration::MAX } else { TIMEOUT };
-    match tokio::time::timeout(limit, attempt(cluster, errand)).await {
+    match tokio::time::timeout(limit, attempt(cluster, errand, age)).await {
         Ok(Ok(found)) => found,
         Ok(Err(error)) => Found::Pending(error.root_cause().to_string()),
         Err(_) => Found::Pending(format!("no answer in {} s", TIMEOUT.as_secs())),
@@ -41,10 +43,10 @@ pub fn pause(errand: &Errand, age: Duration) -> Duration {
         Errand::Members { .. } | Errand::Rehearse { .. } => Duration::from_millis(500),
         _ => Duration::from_millis(150),
     };
-    jitter((age / 20).clamp(shortest, Duration::from_secs(3)))
+    jitter((age / 50).clamp(shortest, Duration::from_secs(3)))
 }
 
-async fn attempt(cluster: &Arc<Cluster>, errand: &Errand) -> Result<Found> {
+async fn attempt(cluster: &Arc<Cluster>, errand: &Errand, age: Duration) -> Result<Found> {
     let client = cluster.kubernetes();
     match errand {
         Errand::Fetch { sha256, url, title } => {
@@ -85,7 +87,7 @@ async fn attempt(cluster: &Arc<Cluster>, errand: &Errand) -> Result<Found> {
                     gate::run(&client, rollout.gates.after.as_ref(), "after", node, (plan, *turn)).await
                 }
                 Phase::Drain => drain::drain(&client, node, rollout).await,
-                Phase::Verify => node::verify(&client, node).await,
+                Phase::Verify => verify::verify(&client, node, age).await,
                 Phase::Change | Phase::Uncordon | Phase::Undo => Ok(Found::Done),
             }
         }

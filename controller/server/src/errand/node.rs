@@ -79,6 +79,8 @@ pub async fn converge(client: &Client, record: &NodeRecord, digest: Digest) -> R
     let body = json!({
         "metadata": {"name": record.name, "labels": labels, "annotations": {STEP: digest, LABELS: label_keys, TAINTS: ours.join(",")}},
         "spec": {"podCIDR": record.pod_range, "podCIDRs": [record.pod_range], "taints": taints},
+        // Taken only on creation. With it, kube-proxy need not wait for kubelet.
+        "status": {"addresses": [{"type": "InternalIP", "address": record.address}]},
     });
     if found.is_some() {
         return patch(client, &node, body).await;
@@ -120,18 +122,4 @@ pub async fn mark_outdated(client: &Client, name: &str, outdated: bool) -> Resul
         ..Taint::default()
     }));
     patch(client, &node, json!({"spec": {"taints": taints}})).await
-}
-
-/// A Node stays Ready for most of a minute after its kubelet has lost touch. A request through the API server shows
-/// at once that each can reach the other, since kubelet must ask the API who is calling.
-pub async fn verify(client: &Client, name: &str) -> Result<Found> {
-    let request = http::Request::get(format!("/api/v1/nodes/{name}/proxy/healthz")).body(Vec::new())?;
-    Ok(match client.request_text(request).await {
-        Err(kube::Error::Api(status)) => {
-            Found::Pending(format!("the API server cannot reach kubelet: {}", status.message))
-        }
-        Err(error) => return Err(error.into()),
-        Ok(_) if summary(&api(client).get(name).await?).ready => Found::Done,
-        Ok(_) => Found::Pending(format!("see `kubectl describe node {name}`")),
-    })
 }
