@@ -42,7 +42,9 @@ pub async fn join(args: Args) -> Result<()> {
         Some(identity) => bail!("this host has already joined cluster {} as {}", identity.cluster, identity.node),
         None => enrol(&token, &args).await?,
     };
-    command::run(&["systemctl", "enable", "--now", "towline-agent"]).context("joined, but cannot start the agent")?;
+    for verb in [&["enable", "--no-reload"][..], &["start"]] {
+        command::run(&[&["systemctl"], verb, &["towline-agent"]].concat()).context("joined, but cannot start the agent")?;
+    }
     eprintln!("Joined cluster {} as {}.", identity.cluster, identity.node);
     Ok(())
 }

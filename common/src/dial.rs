@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow};
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use hyper_util::rt::TokioIo;
 use rustls::{ClientConfig, pki_types::ServerName};
-use tokio::{net::TcpStream, time};
+use tokio::{io::BufReader, net::TcpStream, time};
 use tokio_rustls::{TlsConnector, client::TlsStream};
 use tonic::transport::{Channel, Endpoint};
 
@@ -19,7 +19,10 @@ const STAGGER: Duration = Duration::from_millis(250);
 
 /// Large enough to keep a fast link busy, and the most that one download holds in memory.
 pub const WINDOW: u32 = 2 << 20;
-pub const FRAME: u32 = 256 << 10;
+pub const FRAME: u32 = 512 << 10;
+
+/// Buffered, since rustls by itself makes a system call for each record.
+type Stream = TlsStream<BufReader<TcpStream>>;
 
 /// One connection. It is not reopened once lost: the caller dials again, with whatever certificate it has by then.
 pub struct Connection {
@@ -47,14 +50,14 @@ pub async fn dial(addresses: &[String], mut tls: ClientConfig) -> Result<Connect
     Err(anyhow!("cannot reach the controller at {}", errors.join(", nor at ")))
 }
 
-async fn handshake(address: &str, connector: &TlsConnector) -> io::Result<TlsStream<TcpStream>> {
+async fn handshake(address: &str, connector: &TlsConnector) -> io::Result<Stream> {
     let stream = TcpStream::connect(address).await?;
     stream.set_nodelay(true)?;
-    connector.connect(ServerName::try_from(CONTROLLER_NAME).map_err(io::Error::other)?, stream).await
+    connector.connect(ServerName::try_from(CONTROLLER_NAME).map_err(io::Error::other)?, BufReader::with_capacity(128 << 10, stream)).await
 }
 
-async fn over(stream: TlsStream<TcpStream>) -> Result<Connection> {
-    let local_address = stream.get_ref().0.local_addr()?;
+async fn over(stream: Stream) -> Result<Connection> {
+    let local_address = stream.get_ref().0.get_ref().local_addr()?;
     let mut stream = Some(TokioIo::new(stream));
     let once = tower::service_fn(move |_| {
         std::future::ready(stream.take().ok_or_else(|| io::Error::other("the connection to the controller was lost")))

@@ -8,7 +8,7 @@ use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
-use rustls::ServerConfig;
+use rustls::{ServerConfig, ServerConnection};
 use tokio::{
     net::{TcpListener, TcpStream},
     time,
@@ -45,7 +45,8 @@ pub async fn accept(listener: &TcpListener, tls: ServerConfig, routes: &Routes) 
 
 async fn serve(stream: TcpStream, acceptor: TlsAcceptor, routes: Routes) -> Result<()> {
     stream.set_nodelay(true)?;
-    let stream = time::timeout(Duration::from_secs(10), acceptor.accept(stream)).await??;
+    let whole_frames = |tls: &mut ServerConnection| tls.set_buffer_limit(Some(dial::FRAME as usize));
+    let stream = time::timeout(Duration::from_secs(10), acceptor.accept_with(stream, whole_frames)).await??;
     let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
     let caller = certificate.and_then(|der| Principal::of(der)).map(|(principal, key)| Caller { principal, key });
     // A stranger has time to enrol, and no more.

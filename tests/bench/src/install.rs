@@ -1,8 +1,10 @@
 //! From five bare hosts to a page that one pod fetches from another.
 
-use anyhow::{Result, ensure};
+use std::{io::{BufRead, BufReader}, process::Stdio, time::Duration};
+
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use towline_lab::{Host, Lab, PAGE};
+use towline_lab::{Host, Lab, PAGE, in_parallel, paths, wait_until};
 
 use crate::{
     compare::{Schedule, Side, compare, round},
@@ -14,8 +16,7 @@ pub fn run(schedule: Schedule) -> Result<Value> {
     let mut idle = None;
     let mut figures = compare("install", schedule, |side, lab, hosts| {
         let clock = Stopwatch::start();
-        install(side, lab, hosts, &clock)?;
-        load_page(lab, &clock)?;
+        install_and_load_page(side, lab, hosts, &clock)?;
         let seconds = clock.seconds();
         clock.step("off the clock: see that every node is Ready", || wait_until_ready(lab))?;
         if side == Side::Towline && idle.is_none() {
@@ -28,15 +29,39 @@ pub fn run(schedule: Schedule) -> Result<Value> {
     Ok(figures)
 }
 
+/// The page is deployed the moment that the API takes it, on both sides. The installer must finish too.
+fn install_and_load_page(side: Side, lab: &Lab, hosts: &[Host], clock: &Stopwatch) -> Result<()> {
+    let jobs: [&(dyn Fn() -> Result<()> + Sync); 2] = [&|| install(side, lab, hosts, clock), &|| {
+        wait_until("a kubeconfig", Duration::from_secs(300), || Ok(paths::kubeconfig().exists()))?;
+        load_page(lab, clock)
+    }];
+    in_parallel(&jobs, |job| job()).map(drop)
+}
+
 pub fn install(side: Side, lab: &Lab, hosts: &[Host], clock: &Stopwatch) -> Result<()> {
     if side == Side::Kubeadm {
         return kubeadm::install(lab, hosts, clock);
     }
     clock.step("start the controller", || lab.start_controller())?;
     clock.step("install the agents, make tokens and join", || lab.enrol(hosts))?;
-    let apply = || lab.apply(&lab.spec()?.five_nodes());
-    clock.detail(&clock.step("towline apply, towline kubeconfig", apply)?);
+    lab.write_spec(&lab.spec()?.five_nodes())?;
+    clock.detail(&clock.step("towline apply", || apply(lab))?);
     Ok(())
+}
+
+/// Gets a kubeconfig as soon as an operator who watches the progress could use one.
+fn apply(lab: &Lab) -> Result<String> {
+    let mut apply = lab.apply_command().args(["--timeout", "3m"]).stdout(Stdio::piped()).spawn()?;
+    let mut progress = String::new();
+    for line in BufReader::new(apply.stdout.take().context("no output")?).lines() {
+        progress += &(line? + "\n");
+        // Nodes' kubelets start once administrators have their rights.
+        if progress.ends_with("kubelet  starting\n") && !paths::kubeconfig().exists() {
+            lab.fetch_kubeconfig()?;
+        }
+    }
+    ensure!(apply.wait()?.success(), "towline apply failed:\n{progress}");
+    Ok(progress)
 }
 
 /// The same for both sides.

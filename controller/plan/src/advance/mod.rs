@@ -153,7 +153,7 @@ impl<'a> Engine<'a> {
         if !rollout.queue.is_empty() {
             rollout.plan = rollout.queue.remove(0);
             rollout.proven.clear();
-            if rollout.pause_before == Some(rollout.plan) {
+            if rollout.pause_before.contains(&rollout.plan) {
                 rollout.state = State::Paused;
             }
         }

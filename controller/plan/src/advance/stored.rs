@@ -15,8 +15,8 @@ pub struct Rollout {
     /// The operation's passes that are still to come.
     pub queue: Vec<u64>,
     pub state: State,
-    /// Pause on reaching this plan.
-    pub pause_before: Option<u64>,
+    /// Pause on reaching any of these plans.
+    pub pause_before: BTreeSet<u64>,
     /// Tiers whose canary has passed in this plan.
     pub proven: BTreeSet<Tier>,
     /// The last plan that a snapshot of etcd was taken for.
@@ -81,7 +81,7 @@ impl Rollout {
         }
         self.outcomes.extend(self.queue.iter().map(|&plan| (plan, Outcome::Superseded)));
         (self.plan, self.queue, self.state) = (first, rest.to_vec(), State::Running);
-        (self.pause_before, self.undoing) = (None, None);
+        (self.pause_before, self.undoing) = (BTreeSet::new(), None);
         self.proven.clear();
     }
 

@@ -213,8 +213,8 @@ impl Cluster {
         (rollout.state, rollout.undoing) = (RunState::Running, None);
         rollout.skipped.clear();
         rollout.pause_before =
-            preview.passes.iter().find(|pass| pause_before_one_way && pass.one_way).map(|pass| pass.plan);
-        if rollout.pause_before == Some(rollout.plan) {
+            preview.passes.iter().filter(|pass| pause_before_one_way && pass.one_way).map(|pass| pass.plan).collect();
+        if rollout.pause_before.contains(&rollout.plan) {
             rollout.state = RunState::Paused;
         }
         let (number, mut batch) = (rollout.plan, Batch::default());
