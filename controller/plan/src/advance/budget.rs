@@ -34,6 +34,8 @@ pub(super) struct Budget {
     last: BTreeSet<NodeName>,
     /// A member of a quorum holds a grant, and no other may until it ends.
     busy: Option<NodeName>,
+    /// Members that hold no grant, but whose agents may yet restart them.
+    undecided: Vec<NodeName>,
     one_at_a_time: bool,
 }
 
@@ -76,6 +78,9 @@ impl Budget {
             self.last.extend(leader.clone());
         }
         self.down = &unavailable & &said_down;
+        // As with a grant, a skip frees the place only where no data is at stake.
+        let counted = nodes.iter().filter(|node| holds_data(tier) || !engine.skips(node));
+        self.undecided = counted.filter(|node| node.is_undecided_in(tier)).map(|node| node.name.clone()).collect();
         self.membership = members.into_iter().map(|name| (name, vec![0])).collect();
         let name = match tier {
             Tier::Etcd => "etcd",
@@ -151,7 +156,10 @@ impl Budget {
                 });
             }
         }
-        Ok(())
+        match self.undecided.iter().find(|&it| it != node.name) {
+            Some(other) => Err(Urgency::Stalled.because(format!("one at a time, and {other} may still restart"))),
+            None => Ok(()),
+        }
     }
 
     pub fn spend(&mut self, node: &Node, cost: Cost) {

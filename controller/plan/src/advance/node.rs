@@ -64,6 +64,11 @@ pub fn changes<'a>(
     assigned.assignment.steps.iter().filter_map(change).collect()
 }
 
+/// Whether the agent is done with a slot, for better or worse.
+pub(super) fn has_ended(state: StepState) -> bool {
+    matches!(state, StepState::Healthy | StepState::Unhealthy | StepState::Failed | StepState::Reverted)
+}
+
 impl<'a> Node<'a> {
     pub fn new(name: &'a NodeName, steps: &'a Steps, observed: &'a Observed) -> Self {
         let (stored, report) = (observed.assigned.get(name), observed.reports.get(name));
@@ -119,6 +124,13 @@ impl<'a> Node<'a> {
             })
         };
         !self.assigned.confirmed && self.steps.values().any(|step| !step.drain_key.is_empty() && undecided(step))
+    }
+
+    /// Whether the agent may yet act on a slot of this tier. A turn that is called off can end before it has.
+    pub fn is_undecided_in(&self, tier: Tier) -> bool {
+        let mut steps = self.steps.values().filter(|step| step.tier() == tier);
+        !self.assigned.confirmed
+            && steps.any(|step| self.assigned.digest(&step.name).is_some() && !has_ended(self.state(&step.name)))
     }
 
     pub fn has_staged(&self, step: &SealedStep) -> bool {

@@ -7,7 +7,7 @@ use towline_proto::{StepState, Tier};
 use super::{
     Blocker, Engine, Errand, Failure, Found, Phase, State, Turn, Urgency,
     install::{disconnected, progress},
-    node::Node,
+    node::{Node, has_ended},
 };
 use crate::{
     Cost,
@@ -116,9 +116,7 @@ impl<'a> Engine<'a> {
             false => StepState::Starting,
         };
         let states: Vec<_> = turn.before.keys().map(state).collect();
-        let ended = |state: &StepState| {
-            matches!(state, StepState::Healthy | StepState::Unhealthy | StepState::Failed | StepState::Reverted)
-        };
+        let ended = |state: &StepState| has_ended(*state);
         if node.report.is_none() {
             return self.wait(node.target(), disconnected());
         }

@@ -9,7 +9,7 @@ use towline_plan::{
     spec::{Limit, Spec},
     view::RolloutPhase::{Aborted, Complete, Failed, RolledBack},
 };
-use towline_proto::Tier;
+use towline_proto::{StepState, Tier};
 
 use crate::world::{World, fleet::*};
 
@@ -19,6 +19,10 @@ fn cluster(control_plane: usize, workers: usize) -> World {
 
 fn tune_kubelet(spec: &mut Spec) {
     set_flag(&mut spec.components.kubelet, "v", 4);
+}
+
+fn tune_etcd(spec: &mut Spec) {
+    set_flag(&mut spec.components.etcd, "log-level", "warn");
 }
 
 fn next_minor(spec: &mut Spec) {
@@ -110,7 +114,7 @@ fn a_later_failure_halts_until_the_operator_resumes() {
 #[test]
 fn a_frozen_member_keeps_its_grant() {
     let mut world = cluster(3, 0);
-    world.edit(|spec| set_flag(&mut spec.components.etcd, "log-level", "warn"));
+    world.edit(tune_etcd);
     world.run_until(|world| !world.grants.is_empty());
     world.host("cp1").frozen = true;
     world.sleep(86_400);
@@ -238,5 +242,23 @@ fn nothing_goes_ahead_of_an_api_server_that_was_skipped() {
     world.run_for(100);
     assert!(waits_for(&world, "cp1", "cannot run beside kube-apiserver on cp3"), "{:?}", world.waiting);
     world.edit(|_| {});
+    world.run_to(Complete);
+}
+
+#[test]
+fn a_member_that_may_still_restart_counts_as_unavailable() {
+    let mut world = cluster(3, 0);
+    world.edit(tune_etcd);
+    world.run_until(|world| world.hosts["cp1"].restarts.contains(&ETCD.into()));
+    // Its undo finds the change half made, and is held up in turn.
+    world.host("cp1").report.hold = "a new disk".into();
+    world.observed.reports.get_mut("cp1").unwrap().steps.get_mut(ETCD).unwrap().set_state(StepState::Blocked);
+    world.abort();
+    world.run_to(Aborted);
+    world.host("cp1").records.get_mut(ETCD).unwrap().intent.as_mut().unwrap().restart = false;
+    world.resume();
+    world.run_for(10);
+    assert!(granted(&world) == ["cp1"] && waits_for(&world, "cp2", "cp1 may still restart"), "{:?}", world.waiting);
+    world.host("cp1").report.hold.clear();
     world.run_to(Complete);
 }

@@ -80,7 +80,7 @@ impl Host {
                 record.finish(slot, cut_off(name), sick || self.rejects == Some(name))
             } else if record.intent.is_none() && record.running == slot.digest {
                 if sick || cut_off(name) { StepState::Unhealthy } else { StepState::Healthy }
-            } else if may_begin() {
+            } else if self.report.hold.is_empty() && may_begin() {
                 (record.intent, record.latch) = (Some(slot.clone()), None);
                 self.restarts.extend((slot.restart && !record.running.is_empty()).then(|| name.clone()));
                 StepState::Starting
