@@ -7,7 +7,7 @@ use std::{
 
 use towline_proto::{NodeName, StepState, Tier};
 
-use super::{Blocker, Engine, Errand, Found, Urgency, node::Node};
+use super::{Blocker, Engine, Errand, Found, Turn, Urgency, node::Node};
 use crate::{Cost, spec, transition::holds_data};
 
 /// How old an answer from etcd or the API servers may be, counted from when it was asked for.
@@ -33,7 +33,7 @@ pub(super) struct Budget {
     down: BTreeSet<NodeName>,
     last: BTreeSet<NodeName>,
     /// A member of a quorum holds a grant, and no other may until it ends.
-    busy: Option<NodeName>,
+    busy: Option<Blocker>,
     /// Members that hold no grant, but whose agents may yet restart them.
     undecided: Vec<NodeName>,
     one_at_a_time: bool,
@@ -45,13 +45,19 @@ impl Budget {
         if !disruptive {
             return budget;
         }
-        let granted = nodes.iter().filter(|node| node.assigned.turn.as_ref().is_some_and(|it| it.cost > Cost::Nothing));
+        let disrupts = |turn: &Turn| turn.tier == tier && turn.cost > Cost::Nothing;
+        let mut granted = nodes.iter().filter(|node| node.assigned.turn.as_ref().is_some_and(disrupts));
         if tier == Tier::Node {
             budget.of_nodes(engine, nodes);
         } else if granted.clone().next().is_none() {
             budget.of_members(engine, nodes, tier);
         }
-        granted.for_each(|node| budget.spend(node, Cost::Restart));
+        granted.clone().for_each(|node| budget.spend(node, Cost::Restart));
+        // A skipped node shows no wait of its own to queue behind.
+        if let Some(node) = granted.find(|node| engine.skips(node)) {
+            let reason = format!("one at a time, and {} was skipped in the middle of its turn", node.name);
+            budget.busy = Some(Urgency::Stalled.because(reason).next("bring that node back"));
+        }
         budget
     }
 
@@ -137,11 +143,8 @@ impl Budget {
         if cost == Cost::Nothing {
             return Ok(());
         }
-        if let Some(busy) = &self.busy {
-            return Err(Urgency::Queued.because(format!("one at a time, and it is {busy}'s turn")));
-        }
-        if let Some(unknown) = &self.unknown {
-            return Err(unknown.clone());
+        if let Some(blocker) = self.busy.as_ref().or(self.unknown.as_ref()) {
+            return Err(blocker.clone());
         }
         if self.down.contains(node.name) {
             return Ok(());
@@ -167,7 +170,7 @@ impl Budget {
             return;
         }
         if self.one_at_a_time {
-            self.busy = Some(node.name.clone());
+            self.busy = Some(Urgency::Queued.because(format!("one at a time, and it is {}'s turn", node.name)));
         }
         // It is now unavailable by grant, which needs nobody's attention.
         self.down.remove(node.name);

@@ -14,9 +14,11 @@ use crate::{
 impl<'a> Engine<'a> {
     /// Returns whether no node has a change left or under way.
     pub(super) fn grant_turns(&mut self, nodes: &mut [Node<'a>]) -> bool {
-        let in_flight = nodes.iter().filter_map(|node| Some((node.name, node.assigned.turn.as_ref()?)));
+        let present: Vec<_> = nodes.iter().filter(|node| !self.skips(node)).collect();
+        // A skipped member's grant counts only in its own tier's budget.
+        let in_flight = present.iter().filter_map(|node| Some((node.name, node.assigned.turn.as_ref()?)));
         let earlier = in_flight.clone().find(|(_, turn)| turn.plan != self.rollout.plan).map(|(name, _)| name);
-        let pending = nodes.iter().filter(|node| !self.skips(node)).flat_map(|node| &node.changes).map(|it| it.tier());
+        let pending = present.iter().flat_map(|node| &node.changes).map(|it| it.tier());
         let Some(tier) = pending.chain(in_flight.clone().map(|(_, turn)| turn.tier)).min() else { return true };
         let other_tier = in_flight.clone().find(|(_, turn)| turn.tier != tier).map(|(name, _)| name);
         let mut canary = in_flight.clone().next().map(|(name, _)| name);

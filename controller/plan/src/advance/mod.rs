@@ -80,6 +80,9 @@ impl<'a> Engine<'a> {
             let running = observed.reports.get(name).into_iter().flat_map(|it| it.steps.values()).map(|it| &it.running);
             let digests = assigned.assignment.steps.values().map(|slot| &slot.digest).chain(running);
             digests.filter_map(|digest| observed.step(digest)).for_each(|step| skew.add(name, step));
+            // A node that is lost in its turn may come back on either version.
+            let before = assigned.turn.iter().flat_map(|turn| turn.before.values());
+            before.filter_map(|digest| observed.steps.get(digest)).for_each(|step| skew.add(name, step));
         }
         let reported = observed.reports.values().flat_map(|report| &report.steps);
         let serves = |step: &StepReport| matches!(step.state(), StepState::Healthy | StepState::Reverted);
@@ -142,8 +145,8 @@ impl<'a> Engine<'a> {
     }
 
     fn conclude(&mut self, nodes: &[Node], settled: bool) {
+        let in_flight = nodes.iter().any(|node| node.assigned.turn.is_some() && !self.skips(node));
         let rollout = &mut self.rollout;
-        let in_flight = nodes.iter().any(|node| node.assigned.turn.is_some());
         self.decision.roll_back = matches!(rollout.state, State::Halted { undo: true, .. }) && !in_flight;
         if !settled || !rollout.is_running() {
             return;

@@ -47,6 +47,10 @@ impl<'a> Engine<'a> {
         for node in nodes {
             if let Some(turn) = node.assigned.turn.clone() {
                 self.continue_turn(node, turn, others_wait && self.rollout.is_running());
+                // Its grant may outlast the skip, but the rollout does not wait for it.
+                if self.skips(node) {
+                    self.decision.waiting.remove(&node.target());
+                }
             }
         }
     }

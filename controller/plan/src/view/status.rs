@@ -146,7 +146,8 @@ impl Status {
 
 fn phase(observed: &Observed, waiting: &BTreeMap<Target, Vec<Wait>>) -> RolloutPhase {
     let rollout = &observed.rollout;
-    let mut turns = observed.assigned.values().filter_map(|it| it.turn.as_ref());
+    let present = observed.assigned.iter().filter(|(name, _)| !rollout.skipped.contains(*name));
+    let mut turns = present.filter_map(|(_, it)| it.turn.as_ref());
     let mut objects = observed.kube.iter().flatten();
     let halted = matches!(rollout.state, State::Halted { .. });
     let settling = turns.any(|turn| !(halted && turn.phase == advance::Phase::GateAfter))

@@ -262,3 +262,23 @@ fn a_member_that_may_still_restart_counts_as_unavailable() {
     world.host("cp1").report.hold.clear();
     world.run_to(Complete);
 }
+
+#[test]
+fn other_tiers_go_on_past_a_member_that_was_lost_in_its_turn() {
+    let mut world = cluster(3, 1);
+    world.edit(tune_etcd);
+    world.run_until(|world| granted(world).contains(&"cp3"));
+    world.host("cp3").down = Some(world.now.monotonic);
+    world.skip(&name("cp3"));
+    world.run_to(Complete);
+    world.edit(|spec| {
+        tune_kubelet(spec);
+        set_flag(&mut spec.components.scheduler, "v", 4);
+    });
+    world.skip(&name("cp3"));
+    world.run_to(Complete);
+    world.edit(|spec| set_flag(&mut spec.components.etcd, "log-level", "error"));
+    world.skip(&name("cp3"));
+    world.run_for(10);
+    assert!(waits_for(&world, "cp1", "cp3 was skipped"), "{:?}", world.waiting);
+}

@@ -21,8 +21,10 @@ impl World {
         Some(self.observed.step(digest)?.release.as_ref()?.minor)
     }
 
-    fn is_granted(&self, name: &NodeName) -> bool {
-        self.observed.assigned.get(name).and_then(|it| it.turn.as_ref()).is_some_and(|it| it.cost > Cost::Nothing)
+    fn is_granted(&self, name: &NodeName, tier: Tier) -> bool {
+        let counts = |turn: &Turn| turn.tier == tier || !self.observed.rollout.skipped.contains(name);
+        let turn = self.observed.assigned.get(name).and_then(|it| it.turn.as_ref());
+        turn.is_some_and(|it| it.cost > Cost::Nothing && counts(it))
     }
 
     /// `floors` are those that were stored before this decision.
@@ -65,18 +67,18 @@ impl World {
         assert!(self.observed.rollout.is_running(), "{name} gets a grant in a stopped rollout");
         match turn.tier {
             _ if turn.cost == Cost::Nothing => {}
-            Tier::Etcd => self.check_members(name, ETCD),
-            Tier::ApiServer => self.check_members(name, APISERVER),
-            Tier::Controllers => assert_eq!(self.hosts.keys().filter(|it| self.is_granted(it)).count(), 1),
+            Tier::Etcd => self.check_members(name, turn.tier, ETCD),
+            Tier::ApiServer => self.check_members(name, turn.tier, APISERVER),
+            Tier::Controllers => assert_eq!(self.hosts.keys().filter(|it| self.is_granted(it, turn.tier)).count(), 1),
             _ => self.check_budgets(name),
         }
     }
 
-    fn check_members(&self, name: &NodeName, step: &str) {
+    fn check_members(&self, name: &NodeName, tier: Tier, step: &str) {
         let lost = |host: &Host| !host.runs(step) || host.down.is_some_and(|at| self.now.monotonic - at > UNNOTICED);
         let harmless = lost(&self.hosts[name]) || !self.has_quorum();
         for (other, host) in self.hosts.iter().filter(|(it, host)| *it != name && host.records.contains_key(step)) {
-            assert!(!self.is_granted(other), "{name} and {other} may both restart {step}");
+            assert!(!self.is_granted(other, tier), "{name} and {other} may both restart {step}");
             assert!(harmless || !lost(host), "{name} may restart {step} while {other}'s is down");
         }
     }
@@ -90,7 +92,7 @@ impl World {
         let check = |pool: &str, limit: Option<Limit>, has: &dyn Fn(&NodeName) -> bool| {
             let counts = |it: &&NodeName| spec.nodes[*it].has_kubelet() && !self.observed.rollout.skipped.contains(*it);
             let members: Vec<_> = spec.nodes.keys().filter(counts).filter(|it| has(it)).collect();
-            let out: Vec<_> = members.iter().filter(|it| is_down(it) || self.is_granted(it)).collect();
+            let out: Vec<_> = members.iter().filter(|it| is_down(it) || self.is_granted(it, Tier::Node)).collect();
             assert!(limit.is_none_or(|it| out.len() <= it.of(members.len())), "{name} overspends {pool}: {out:?}");
         };
         check("the cluster", Some(spec.rollout.max_unavailable), &|_| true);
