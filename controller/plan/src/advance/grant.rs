@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use towline_proto::{SealedStep, Tier};
 
-use super::{Action, Blocker, Engine, Errand, State, Urgency, budget::Budget, install::disconnected, node::Node};
+use super::{Action, Blocker, Engine, Errand, Urgency, budget::Budget, install::disconnected, node::Node};
 use crate::{
     Cost,
     ledger::Floor,
@@ -68,11 +68,8 @@ impl<'a> Engine<'a> {
 
     /// What keeps every node from changing.
     fn barrier(&mut self, nodes: &[Node]) -> Option<String> {
-        match self.rollout.state {
-            State::Running => {}
-            State::Paused => return Some("the rollout is paused".into()),
-            State::Halted { .. } => return Some("the rollout has halted".into()),
-            State::Aborted => return Some("the rollout was aborted".into()),
+        if let Some(reason) = self.rollout.why_stopped() {
+            return Some(reason.into());
         }
         // Everything is staged everywhere first, so that a full disk stops a rollout before it starts, not halfway.
         let can_stage = |node: &&Node| node.report.is_some() && node.hold().is_none() && !self.skips(node);

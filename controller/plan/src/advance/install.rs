@@ -121,7 +121,7 @@ impl<'a> Engine<'a> {
             reported.is_some_and(|it| it.running.is_empty())
         });
         node.changes = changes;
-        let mut starting: Vec<(&SealedStep, bool)> = Vec::new();
+        let mut starting: Vec<(&'a SealedStep, bool)> = Vec::new();
         for change in replacing {
             match change.to {
                 Some(step) => starting.push((step, true)),
@@ -138,11 +138,12 @@ impl<'a> Engine<'a> {
             return self.wait(node.target(), disconnected());
         }
         for (step, restart) in starting {
-            match self.may_start(step) {
+            match self.may_add(node, step).and_then(|()| self.may_start(step)) {
                 Ok(permit) => {
                     let slot = node.assign(&step.name, step.digest(), restart, false);
                     slot.permit = slot.permit.take().or(permit.filter(|_| !restart).as_ref().map(render::permit));
                     self.skew.add(node.name, step);
+                    self.first_holders.entry(&step.name).or_insert(node.name);
                 }
                 Err(blocker) => {
                     self.unstarted = true;
@@ -150,6 +151,28 @@ impl<'a> Engine<'a> {
                 }
             }
         }
+    }
+
+    /// A step that is new to a working node can break it, so it goes with the rollout, and to a canary first.
+    fn may_add(&self, node: &Node, step: &SealedStep) -> Result<(), Blocker> {
+        let slots = &node.assigned.assignment.steps;
+        // A turn that waits for this step could otherwise never end.
+        let mut given = slots.values().filter_map(|slot| self.observed.step(&slot.digest));
+        if !node.assigned.installed || node.had_turn() && given.any(|it| it.needs.contains(&step.name)) {
+            return Ok(());
+        }
+        let mut needs = step.needs.iter().filter_map(|need| node.steps.get(need));
+        let unproven = !self.healthy.contains(&*step.name) && !slots.contains_key(&step.name);
+        let reason = if let Some(reason) = self.rollout.why_stopped() {
+            reason.into()
+        } else if let Some(need) = needs.find(|need| node.running(&need.name) != Some(need.digest())) {
+            format!("waiting for {}", need.name)
+        } else if let Some(canary) = self.first_holders.get(&*step.name).filter(|_| unproven) {
+            format!("{canary} goes first, as the canary")
+        } else {
+            return Ok(());
+        };
+        Err(Urgency::Queued.because(reason))
     }
 
     /// Returns the etcd cluster to found, for a step that has a data directory to fill.
@@ -234,7 +257,7 @@ impl<'a> Engine<'a> {
         }
         if blockers.is_empty() && node.steps.keys().all(|name| node.assigned.assignment.steps.contains_key(name)) {
             let assigned = node.assigned.to_mut();
-            (assigned.confirmed, assigned.assignment.remove) = (true, Vec::new());
+            (assigned.confirmed, assigned.installed, assigned.assignment.remove) = (true, true, Vec::new());
         } else if !self.skips(node) {
             // A turn deals with its own failures.
             let most = if node.assigned.turn.is_some() { Urgency::Stalled } else { Urgency::Fatal };

@@ -14,14 +14,17 @@ mod observed;
 mod stored;
 mod turn;
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 pub use decision::*;
 pub use node::{Change, changes};
 pub use observed::*;
 pub use stored::*;
 
-use towline_proto::{StepReport, StepState, Tier};
+use towline_proto::{NodeName, StepReport, StepState, Tier};
 
 use self::node::Node;
 use crate::{Plan, Target, skew::Skew};
@@ -66,6 +69,8 @@ struct Engine<'a> {
     downloading: Option<String>,
     /// Steps that are healthy on at least one node.
     healthy: BTreeSet<&'a str>,
+    /// For each step, a node that has been given it and is not skipped: its canary, until it is healthy somewhere.
+    first_holders: BTreeMap<&'a str, &'a NodeName>,
     /// Some step is still being withheld from its first start.
     unstarted: bool,
     /// Tiers in which some node has a disruption ahead of it.
@@ -75,8 +80,11 @@ struct Engine<'a> {
 
 impl<'a> Engine<'a> {
     fn new(plans: &'a Plans, observed: &'a Observed, now: Now) -> Self {
-        let mut skew = Skew::default();
+        let (mut skew, mut first_holders) = (Skew::default(), BTreeMap::new());
         for (name, assigned) in &observed.assigned {
+            for step in assigned.assignment.steps.keys().filter(|_| !observed.rollout.skipped.contains(name)) {
+                first_holders.entry(&**step).or_insert(name);
+            }
             let running = observed.reports.get(name).into_iter().flat_map(|it| it.steps.values()).map(|it| &it.running);
             let digests = assigned.assignment.steps.values().map(|slot| &slot.digest).chain(running);
             digests.filter_map(|digest| observed.step(digest)).for_each(|step| skew.add(name, step));
@@ -97,6 +105,7 @@ impl<'a> Engine<'a> {
             skew,
             downloading: None,
             healthy,
+            first_holders,
             unstarted: false,
             disruptive: BTreeSet::new(),
             decision,

@@ -88,6 +88,15 @@ impl Rollout {
     pub fn is_running(&self) -> bool {
         self.state == State::Running
     }
+
+    pub(super) fn why_stopped(&self) -> Option<&'static str> {
+        match self.state {
+            State::Running => None,
+            State::Paused => Some("the rollout is paused"),
+            State::Halted { .. } => Some("the rollout has halted"),
+            State::Aborted => Some("the rollout was aborted"),
+        }
+    }
 }
 
 /// What one node has been told, and the grant that it holds.
@@ -98,6 +107,9 @@ pub struct Assigned {
     pub checked: u64,
     /// Every slot has proved healthy since the last one was written, and the node Ready.
     pub confirmed: bool,
+    /// It has been confirmed at some time, so a step that is new to it is a change to a working node.
+    #[serde(default)]
+    pub installed: bool,
     pub turn: Option<Turn>,
     /// Counts turns and retries, so that an old errand's outcome never answers for a new one.
     pub turns: u64,

@@ -25,6 +25,10 @@ fn tune_etcd(spec: &mut Spec) {
     set_flag(&mut spec.components.etcd, "log-level", "warn");
 }
 
+fn tune_host(spec: &mut Spec) {
+    spec.components.host.sysctls.insert("vm.swappiness".into(), "1".into());
+}
+
 fn next_minor(spec: &mut Spec) {
     spec.kubernetes.version = version("1.34.3");
 }
@@ -281,4 +285,27 @@ fn other_tiers_go_on_past_a_member_that_was_lost_in_its_turn() {
     world.skip(&name("cp3"));
     world.run_for(10);
     assert!(waits_for(&world, "cp1", "cp3 was skipped"), "{:?}", world.waiting);
+}
+
+#[test]
+fn a_new_unit_follows_what_it_needs_and_goes_to_a_canary_first() {
+    const UNIT: &str = "backup.service";
+    let holders = |world: &World| world.hosts.values().filter(|it| it.records.contains_key(UNIT)).count();
+    let mut world = cluster(1, 2);
+    world.hosts.values_mut().for_each(|host| host.rejects = Some(UNIT));
+    world.edit(|spec| {
+        tune_host(spec);
+        spec.components.host.units.insert(UNIT.into(), "[Service]\nExecStart=/bin/backup\n".into());
+    });
+    assert!(waits_for(&world, "w1", "waiting for host"), "{:?}", world.waiting);
+    world.run_until(|world| !world.grants.is_empty());
+    world.abort();
+    world.run_for(10);
+    assert_eq!(holders(&world), 0);
+    world.resume();
+    world.run_for(30);
+    assert_eq!(holders(&world), 1);
+    world.hosts.values_mut().for_each(|host| host.rejects = None);
+    world.run_to(Complete);
+    assert_eq!(holders(&world), 3);
 }
