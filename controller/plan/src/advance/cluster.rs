@@ -114,7 +114,9 @@ impl Engine<'_> {
         if blocker.urgency == Urgency::Fatal && !applied.replaces.is_empty() {
             let (plan, step, error) = (self.rollout.plan, step.name.clone(), blocker.reason.clone());
             let aftermath = "its new objects were applied".into();
-            self.halt(Failure { plan, target: Target::Cluster, step, error, log: String::new(), aftermath }, true);
+            // Once nodes have changed, undoing the plan would disrupt them all again.
+            let undo = self.rollout.proven.is_empty();
+            self.halt(Failure { plan, target: Target::Cluster, step, error, log: String::new(), aftermath }, undo);
         }
         Err(blocker)
     }

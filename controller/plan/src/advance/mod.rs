@@ -148,7 +148,9 @@ impl<'a> Engine<'a> {
     /// Stops the rollout at its first failure. A canary's is rolled back, unless this is already a rollback.
     fn halt(&mut self, failure: Failure, canary: bool) {
         if matches!(self.rollout.state, State::Running | State::Paused) {
-            let undo = canary && self.rollout.undoing.is_none();
+            // Going back past a plan that never completed would disrupt nodes that no preview named.
+            let one_back = self.rollout.last_good == Some(self.plan.header.parent);
+            let undo = canary && one_back && self.rollout.undoing.is_none();
             self.rollout.state = State::Halted { failure, undo };
         }
     }

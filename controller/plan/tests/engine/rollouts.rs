@@ -309,3 +309,31 @@ fn a_new_unit_follows_what_it_needs_and_goes_to_a_canary_first() {
     world.run_to(Complete);
     assert_eq!(holders(&world), 3);
 }
+
+#[test]
+fn a_canary_does_not_roll_back_past_a_plan_that_never_completed() {
+    let mut world = cluster(1, 2);
+    world.host("w2").rejects = Some(KUBELET);
+    world.edit(tune_kubelet);
+    world.run_to(Failed);
+    world.host("cp1").rejects = Some(APISERVER);
+    world.edit(|spec| set_flag(&mut spec.components.apiserver, "no-such-flag", 1));
+    world.run_to(Failed);
+    assert_eq!(world.observed.rollout.plan, 3);
+}
+
+#[test]
+fn a_failed_cluster_step_is_rolled_back_only_if_no_node_has_changed() {
+    for nodes_change in [false, true] {
+        let mut world = cluster(1, 1);
+        world.fails_probes = true;
+        world.edit(|spec| {
+            spec.downloads.images.coredns = Some("registry.example.com/coredns:missing".into());
+            if nodes_change {
+                tune_kubelet(spec);
+            }
+        });
+        world.run_to(Failed);
+        assert_eq!(world.observed.rollout.undoing.is_none(), nodes_change);
+    }
+}

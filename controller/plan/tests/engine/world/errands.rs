@@ -62,6 +62,7 @@ impl World {
             Errand::Turn { node, phase: Phase::GateBefore | Phase::GateAfter, .. } if self.hosts[node].fails_gates => {
                 Found::Failed("the Job failed".into())
             }
+            Errand::Probe { .. } if self.fails_probes => Found::Failed("the image cannot be pulled".into()),
             Errand::Rehearse { node, .. } => self.evict(node),
             Errand::Turn { node, phase: Phase::Verify, .. } if !self.hosts[node].serves(KUBELET) => pending("no route"),
             Errand::Uncordon { node } => {

@@ -33,6 +33,8 @@ pub struct World {
     pub hosts: BTreeMap<NodeName, Host>,
     /// The Node objects as they are, which the controller's watch may lag behind.
     pub kube: BTreeMap<String, KubeNode>,
+    /// No cluster step's pods come up.
+    pub fails_probes: bool,
     pub leader: Option<NodeName>,
     /// Every grant since the install, in order.
     pub grants: Vec<(NodeName, Turn)>,
