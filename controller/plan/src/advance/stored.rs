@@ -138,6 +138,9 @@ pub struct Turn {
     pub tier: Tier,
     pub cost: Cost,
     pub phase: Phase,
+    /// The node was not Ready beforehand, so its failure says nothing about the plan.
+    #[serde(default)]
+    pub was_down: bool,
     /// The steps that it changes, each with the version that ran before.
     pub before: BTreeMap<String, Digest>,
 }

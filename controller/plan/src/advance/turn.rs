@@ -25,7 +25,9 @@ impl<'a> Engine<'a> {
         let before = node
             .changes_in(tier)
             .map(|it| (it.from.name.clone(), node.running(&it.from.name).unwrap_or(it.from.digest())));
-        let turn = Turn { plan: self.rollout.plan, tier, cost, phase: Phase::GateBefore, before: before.collect() };
+        let was_down = tier == Tier::Node && self.observed.kube_node(node.name).is_some_and(|it| !it.ready);
+        let turn =
+            Turn { plan: self.rollout.plan, tier, cost, phase: Phase::GateBefore, was_down, before: before.collect() };
         let assigned = node.assigned.to_mut();
         (assigned.turn, assigned.turns, assigned.deferred) = (Some(turn.clone()), assigned.turns + 1, false);
         self.enter(node, turn, Phase::GateBefore);
@@ -149,6 +151,10 @@ impl<'a> Engine<'a> {
             turn.before.keys().any(|name| node.assigned.assignment.steps.get(name).is_some_and(|it| it.one_way));
         let aftermath = match node.state(step) {
             _ if one_way => "the change is one-way, so it was not put back",
+            _ if turn.was_down => &format!(
+                "the node was not Ready before the change either; go on without it: `towline rollout skip {}`",
+                node.name
+            ),
             StepState::Failed => "the previous version is not healthy either",
             _ => "the node is back on what it ran before",
         };
@@ -161,7 +167,7 @@ impl<'a> Engine<'a> {
                 log,
                 aftermath: aftermath.into(),
             };
-            self.halt(failure, !one_way && !self.rollout.proven.contains(&turn.tier));
+            self.halt(failure, !one_way && !turn.was_down && !self.rollout.proven.contains(&turn.tier));
         }
         self.enter(node, turn, Phase::Undo);
     }

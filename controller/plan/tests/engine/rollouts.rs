@@ -337,3 +337,16 @@ fn a_failed_cluster_step_is_rolled_back_only_if_no_node_has_changed() {
         assert_eq!(world.observed.rollout.undoing.is_none(), nodes_change);
     }
 }
+
+#[test]
+fn a_node_that_was_already_down_does_not_roll_the_plan_back() {
+    let mut world = cluster(1, 2);
+    world.host("w2").not_ready = true;
+    world.edit(tune_kubelet);
+    world.run_to(Failed);
+    let State::Halted { failure, .. } = &world.observed.rollout.state else { unreachable!() };
+    assert!(failure.aftermath.contains("rollout skip w2") && world.observed.rollout.plan == 2);
+    world.skip(&name("w2"));
+    world.resume();
+    world.run_to(Complete);
+}

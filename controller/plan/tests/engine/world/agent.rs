@@ -19,6 +19,8 @@ pub struct Host {
     /// No version of this step is healthy here, not even the one that runs.
     pub sick: Option<&'static str>,
     pub fails_gates: bool,
+    /// Its steps are healthy, but Kubernetes does not find it Ready.
+    pub not_ready: bool,
     /// A disruption budget refuses to let its pods go.
     pub undrainable: bool,
     pub drained: bool,

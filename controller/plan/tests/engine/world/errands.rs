@@ -65,6 +65,9 @@ impl World {
             Errand::Probe { .. } if self.fails_probes => Found::Failed("the image cannot be pulled".into()),
             Errand::Rehearse { node, .. } => self.evict(node),
             Errand::Turn { node, phase: Phase::Verify, .. } if !self.hosts[node].serves(KUBELET) => pending("no route"),
+            Errand::Turn { node, phase: Phase::Verify, .. } if self.hosts[node].not_ready => {
+                Found::Failed("the Node is not Ready".into())
+            }
             Errand::Uncordon { node } => {
                 (self.kube.get_mut(&**node).unwrap().cordoned, self.host(node).drained) = (false, false);
                 pending("written")

@@ -129,7 +129,7 @@ impl World {
         for (name, object) in &mut self.kube {
             // A Node stays Ready through a restart of its kubelet.
             let host = &self.hosts[&**name];
-            object.ready = host.down.is_none() && (object.ready || host.runs(KUBELET));
+            object.ready = host.down.is_none() && !host.not_ready && (object.ready || host.runs(KUBELET));
         }
         if prompt() {
             self.observed.kube = self.has_api().then(|| self.kube.clone());
