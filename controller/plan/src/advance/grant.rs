@@ -46,8 +46,12 @@ impl<'a> Engine<'a> {
 
         let disruptive = candidates.iter().any(|&(_, cost)| cost > Cost::Nothing);
         let mut budget = Budget::new(self, nodes, tier, disruptive);
-        // The canary should show the worst that the change does.
-        candidates.sort_by_key(|&(index, cost)| (cost == Cost::Nothing, budget.rank(&nodes[index])));
+        // The canary should show the worst that the change does. If that restarts nothing, only a Ready node can.
+        let is_ready = |node: &Node| self.observed.kube_node(node.name).is_some_and(|it| it.ready);
+        candidates.sort_by_key(|&(index, cost)| {
+            let (node, quiet) = (&nodes[index], cost == Cost::Nothing);
+            (quiet, quiet && !is_ready(node), budget.rank(node))
+        });
         for (index, cost) in candidates {
             let admitted = match canary.filter(|_| !self.rollout.proven.contains(&tier)) {
                 Some(canary) => Err(Urgency::Queued.because(format!("{canary} goes first, as the canary"))),

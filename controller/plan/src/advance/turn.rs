@@ -195,11 +195,13 @@ impl<'a> Engine<'a> {
     fn enter(&mut self, node: &mut Node, turn: Turn, phase: Phase) {
         let (turn, gates) = (Turn { phase, ..turn }, &self.plan.spec().rollout.gates);
         let disturbs_pods = turn.tier == Tier::Node && turn.cost > Cost::Nothing && node.has_pods();
+        let is_canary = turn.tier == Tier::Node && !self.rollout.proven.contains(&turn.tier);
         let needed = match phase {
             Phase::GateBefore => disturbs_pods && gates.before.is_some(),
             Phase::GateAfter => disturbs_pods && gates.after.is_some(),
             Phase::Drain | Phase::Uncordon => disturbs_pods && turn.cost == Cost::Drain,
-            Phase::Verify => disturbs_pods,
+            // A setting can break a node without restarting anything. With no API, it may be the cure.
+            Phase::Verify => disturbs_pods || is_canary && node.has_pods() && self.observed.kube.is_some(),
             Phase::Change | Phase::Undo => true,
         };
         if !needed {

@@ -350,3 +350,13 @@ fn a_node_that_was_already_down_does_not_roll_the_plan_back() {
     world.resume();
     world.run_to(Complete);
 }
+
+#[test]
+fn a_setting_that_breaks_its_canary_goes_no_further() {
+    let mut world = World::installed(&spec(1, 1, 2));
+    world.edit(tune_host);
+    world.run_until(|world| !world.grants.is_empty());
+    world.host("cp1").not_ready = true;
+    world.run_until(|world| world.observed.rollout.undoing.is_some());
+    assert_eq!(granted(&world), ["cp1"]);
+}
