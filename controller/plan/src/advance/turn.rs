@@ -65,14 +65,16 @@ impl<'a> Engine<'a> {
     fn continue_turn(&mut self, node: &mut Node, turn: Turn, others_wait: bool) {
         let errand = Errand::Turn { node: node.name.clone(), turn: node.assigned.turns, phase: turn.phase };
         let halted = matches!(self.rollout.state, State::Halted { .. });
+        let owes_gate = turn.phase == Phase::GateAfter && turn.plan == self.rollout.plan && !self.skips(node);
+        // The gate stays owed through a halt or an abort, so that a resume cannot pass it by.
+        if owes_gate && (halted || self.rollout.state == State::Aborted) {
+            return self.wait(node.target(), Urgency::Queued.because("its gate runs when the rollout resumes"));
+        }
         let outcome = match turn.phase {
             Phase::Change | Phase::Undo => return self.await_agent(node, turn),
             _ if self.is_called_off(node, &turn) => return end(node),
             // After a failure, a node that has not changed yet must not.
             Phase::GateBefore | Phase::Drain if halted => return end(node),
-            Phase::GateAfter if halted => {
-                return self.wait(node.target(), Urgency::Queued.because("the rollout has halted"));
-            }
             Phase::GateBefore | Phase::GateAfter => self.require(errand.clone(), "running the gate"),
             Phase::Drain => self.require(errand.clone(), "draining"),
             Phase::Verify => self.require(errand.clone(), "waiting for Kubernetes to find it Ready"),

@@ -149,8 +149,8 @@ fn phase(observed: &Observed, waiting: &BTreeMap<Target, Vec<Wait>>) -> RolloutP
     let present = observed.assigned.iter().filter(|(name, _)| !rollout.skipped.contains(*name));
     let mut turns = present.filter_map(|(_, it)| it.turn.as_ref());
     let mut objects = observed.kube.iter().flatten();
-    let halted = matches!(rollout.state, State::Halted { .. });
-    let settling = turns.any(|turn| !(halted && turn.phase == advance::Phase::GateAfter))
+    let stopped = matches!(rollout.state, State::Halted { .. } | State::Aborted);
+    let settling = turns.any(|turn| !(stopped && turn.phase == advance::Phase::GateAfter))
         || objects.any(|(name, it)| {
             it.cordoned && !rollout.skipped.contains(&**name) || it.outdated && rollout.state == State::Aborted
         });

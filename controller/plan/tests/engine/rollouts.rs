@@ -6,7 +6,7 @@ use towline_plan::{
     Cost, Target,
     advance::{Phase, State, Urgency},
     render::{APISERVER, ETCD, KUBELET},
-    spec::{Limit, Spec},
+    spec::{Gate, Limit, Spec},
     view::RolloutPhase::{Aborted, Complete, Failed, RolledBack},
 };
 use towline_proto::{StepState, Tier};
@@ -359,4 +359,24 @@ fn a_setting_that_breaks_its_canary_goes_no_further() {
     world.host("cp1").not_ready = true;
     world.run_until(|world| world.observed.rollout.undoing.is_some());
     assert_eq!(granted(&world), ["cp1"]);
+}
+
+#[test]
+fn a_failed_gate_stays_owed_through_an_abort() {
+    let mut world = cluster(1, 2);
+    world.host("w1").fails_gates = true;
+    world.edit(|spec| {
+        tune_kubelet(spec);
+        spec.rollout.gates.after =
+            Some(Gate { image: "check".into(), command: vec!["true".into()], namespace: None, service_account: None });
+    });
+    world.run_to(Failed);
+    world.abort();
+    world.run_to(Aborted);
+    world.resume();
+    world.run_to(Failed);
+    assert_eq!(granted(&world), ["w1"]);
+    world.skip(&name("w1"));
+    world.resume();
+    world.run_to(Complete);
 }
