@@ -76,9 +76,11 @@ impl Engine<'_> {
             return Ok(());
         }
         self.gate(found.is_some(), may_change)?;
-        if self.observed.kube.is_some() {
-            self.require(Errand::Apply { step: Some(step.digest()), replaces: BTreeSet::new() }, "applying")?;
+        // The watch breaks whenever its API server restarts, which is no news.
+        if self.observed.kube.is_none() {
+            return Err(Urgency::Queued.because("waiting to watch the Node objects"));
         }
+        self.require(Errand::Apply { step: Some(step.digest()), replaces: BTreeSet::new() }, "applying")?;
         Err(Urgency::Working.because("applying"))
     }
 

@@ -97,7 +97,7 @@ impl<'a> Engine<'a> {
         if let Some(reason) = node.hold() {
             return Err(Urgency::Stalled
                 .because(format!("it is on hold: {reason}"))
-                .next("run `towline-agent release` there"));
+                .next(format!("run `towline-agent release` there, or `towline rollout skip {}`", node.name)));
         }
         if let Some(reason) = barrier {
             let staging = self.rollout.is_running() && !self.has_staged_operation(node);

@@ -73,7 +73,7 @@ impl<'a> Node<'a> {
     pub fn new(name: &'a NodeName, steps: &'a Steps, observed: &'a Observed) -> Self {
         let (stored, report) = (observed.assigned.get(name), observed.reports.get(name));
         let assigned = stored.map(Cow::Borrowed).unwrap_or_default();
-        let sequence = assigned.assignment.order.map_or(0, |order| order.sequence) + 1;
+        let sequence = assigned.assignment.order.map_or(0, |order| order.sequence).saturating_add(1);
         let changes = changes(steps, &assigned, report, observed);
         Self {
             name,

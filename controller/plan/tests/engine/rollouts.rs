@@ -380,3 +380,13 @@ fn a_failed_gate_stays_owed_through_an_abort() {
     world.resume();
     world.run_to(Complete);
 }
+
+#[test]
+fn a_broken_watch_is_a_quiet_wait() {
+    let mut world = cluster(1, 1);
+    world.edit(tune_kubelet);
+    world.observed.kube = None;
+    world.settle();
+    let mut waits = world.waiting[&Target::Cluster].iter().filter(|it| it.step.starts_with("node/"));
+    assert!(waits.all(|it| it.urgency == Urgency::Queued));
+}

@@ -140,7 +140,8 @@ impl World {
                 "{name} waits without a reason: {rollout:?}"
             );
         }
-        if rollout.is_running() && rollout.last_good != Some(rollout.plan) {
+        // A watch that is being restored is the one quiet cause.
+        if rollout.is_running() && rollout.last_good != Some(rollout.plan) && self.observed.kube.is_some() {
             let has_cause = self.waiting.values().flatten().any(|it| it.urgency > Urgency::Queued);
             assert!(has_cause, "everything queues behind nothing: {:?}", self.waiting);
         }
