@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use towline_proto::{Digest, SealedStep, StepReport, StepState, after, resource::Kind};
 
-use super::{Action, Blocker, Engine, Errand, Found, State, Urgency, node::Node};
+use super::{
+    Action, Blocker, Engine, Errand, Found, State, Urgency,
+    node::{Node, has_ended},
+};
 use crate::{
     Target,
     ledger::EtcdCluster,
@@ -225,9 +228,7 @@ impl<'a> Engine<'a> {
             return;
         }
         let assignment = &node.assigned.assignment;
-        let arrived = |name: &str| {
-            node.answer(name).is_some_and(|it| it.running == it.digest && it.state() != StepState::Starting)
-        };
+        let arrived = |name: &str| node.answer(name).is_some_and(|it| it.running == it.digest && has_ended(it.state()));
         let mut blockers: Vec<_> = assignment
             .steps
             .keys()
