@@ -43,7 +43,8 @@ pub async fn join(args: Args) -> Result<()> {
         None => enrol(&token, &args).await?,
     };
     for verb in [&["enable", "--no-reload"][..], &["start"]] {
-        command::run(&[&["systemctl"], verb, &["towline-agent"]].concat()).context("joined, but cannot start the agent")?;
+        command::run(&[&["systemctl"], verb, &["towline-agent"]].concat())
+            .context("joined, but cannot start the agent")?;
     }
     eprintln!("Joined cluster {} as {}.", identity.cluster, identity.node);
     Ok(())

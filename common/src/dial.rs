@@ -53,7 +53,12 @@ pub async fn dial(addresses: &[String], mut tls: ClientConfig) -> Result<Connect
 async fn handshake(address: &str, connector: &TlsConnector) -> io::Result<Stream> {
     let stream = TcpStream::connect(address).await?;
     stream.set_nodelay(true)?;
-    connector.connect(ServerName::try_from(CONTROLLER_NAME).map_err(io::Error::other)?, BufReader::with_capacity(128 << 10, stream)).await
+    connector
+        .connect(
+            ServerName::try_from(CONTROLLER_NAME).map_err(io::Error::other)?,
+            BufReader::with_capacity(128 << 10, stream),
+        )
+        .await
 }
 
 async fn over(stream: Stream) -> Result<Connection> {

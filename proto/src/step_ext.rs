@@ -77,7 +77,7 @@ impl From<Kind> for Resource {
 
 impl Kind {
     /// The capabilities of an agent built from this release.
-    pub const ON_NODES: [&str; 12] = [
+    pub const ON_NODES: [&str; 13] = [
         "artifact",
         "file",
         "directory",
@@ -89,6 +89,7 @@ impl Kind {
         "sysctl",
         "address",
         "overlay",
+        "ruleset",
         "data directory",
     ];
 
@@ -106,6 +107,7 @@ impl Kind {
             Self::Sysctl(it) => ("sysctl", &it.key),
             Self::Address(it) => ("address", &it.address),
             Self::Overlay(it) => ("overlay", &it.link),
+            Self::Ruleset(it) => ("ruleset", &it.table),
             Self::DataDirectory(it) => ("data directory", &it.path),
             Self::Object(it) => ("object", &it.json),
             Self::NodeRecord(it) => ("node", &it.name),

@@ -3,10 +3,11 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use anyhow::{Context, Result};
-use towline_common::{blocking, unix_seconds};
+use towline_common::blocking;
 use towline_proto::{DataDirectory, Digest, Report, SealedStep, StepState, Trouble, resource::Kind};
 
 use super::{
+    confirm::persist,
     trouble,
     worker::{Task, Worker},
 };
@@ -81,7 +82,7 @@ impl Worker {
     }
 
     pub async fn change(&self, task: &Task, intent: Intent) -> Result<()> {
-        let (step, record, since) = (self.node.step(intent.digest)?, self.record(), unix_seconds());
+        let (step, record) = (self.node.step(intent.digest)?, self.record());
         let reverting = record.latch.is_some();
         let way_back = record.running.filter(|&running| running != intent.digest && !intent.one_way);
         tracing::info!(
@@ -92,8 +93,11 @@ impl Worker {
         );
         self.report(task, StepState::Starting, None);
 
-        let switching = step.clone();
-        let mut outcome = blocking(move || switching.kinds().try_for_each(resource::ensure)).await;
+        let mut outcome = persist(&step, |step| step.kinds().try_for_each(resource::ensure)).await;
+        if outcome.is_ok() {
+            // Before the restart, or the process would still load a file that this version has dropped.
+            outcome = self.sweep(Some(intent.digest), |kind| matches!(kind, Kind::File(_))).await;
+        }
         if outcome.is_ok() {
             let Some(confirmed) = self.start_and_confirm(task, &step, intent.restart).await else { return Ok(()) };
             outcome = confirmed;
@@ -102,7 +106,7 @@ impl Worker {
         }
         if let Err(error) = outcome {
             let logged = step.clone();
-            let log = blocking(move || Ok(logged.unit().map(|it| unit::log_tail(it, since)))).await?;
+            let log = blocking(move || Ok(logged.unit().and_then(|it| unit::log_tail(it).ok()))).await?;
             let trouble = Trouble { log: log.unwrap_or_default(), fatal: true, ..trouble(error) };
             tracing::warn!("{}: {}", self.name, trouble.error);
             if let Some(running) = way_back {
@@ -130,7 +134,7 @@ impl Worker {
         if let Some(data) = data_directory(step) {
             blocking(move || data_directory::withdraw(&data)).await?;
         }
-        self.sweep(Some(step.digest())).await?;
+        self.sweep(Some(step.digest()), |_| true).await?;
         self.update(|record| {
             *record = Record { running: Some(step.digest()), latch: record.latch.take(), ..Record::default() }
         })
@@ -142,7 +146,7 @@ impl Worker {
 
     pub async fn remove(&self) -> Result<()> {
         self.node.report.subscribe().wait_for(|report| report.hold.is_empty()).await?;
-        self.sweep(None).await?;
+        self.sweep(None, |_| true).await?;
         self.node.record(|journal| drop(journal.steps.remove(&self.name))).await?;
         self.node.report(|report| drop(report.steps.remove(&self.name)));
         tracing::info!("{}: removed", self.name);
@@ -150,7 +154,7 @@ impl Worker {
     }
 
     /// Removes what other versions of this step put on the host, unless `keep` or another step has it too.
-    async fn sweep(&self, keep: Option<Digest>) -> Result<()> {
+    async fn sweep(&self, keep: Option<Digest>, of_kind: fn(&Kind) -> bool) -> Result<()> {
         let versions: BTreeSet<_> = self.record().digests().filter(|&digest| Some(digest) != keep).collect();
         for digest in versions {
             let wanted = {
@@ -160,7 +164,7 @@ impl Worker {
             };
             let step = self.node.step(digest)?;
             blocking(move || {
-                let mut unwanted = step.kinds().rev().filter(|kind| !wanted.contains(&identity(kind)));
+                let mut unwanted = step.kinds().rev().filter(|kind| of_kind(kind) && !wanted.contains(&identity(kind)));
                 unwanted.try_for_each(|kind| resource::of(kind)?.remove().context(kind.identity().1.to_owned()))
             })
             .await?;

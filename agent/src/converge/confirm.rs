@@ -4,8 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use tokio::time::{Instant, sleep};
-use towline_common::blocking;
-use towline_proto::{SealedStep, StepState};
+use towline_common::{backoff::Backoff, blocking};
+use towline_proto::{SealedStep, StepState, Unit};
 
 use super::{
     trouble,
@@ -25,17 +25,13 @@ const CRASHES: u32 = 3;
 /// How long a process that replaces a healthy one must stay up. Some answer their probe and then exit.
 const STEADY: Duration = Duration::from_secs(1);
 
+const PERSIST: Duration = Duration::from_secs(10);
+
 impl Worker {
     /// `None` if a new assignment came first.
     pub async fn start_and_confirm(&self, task: &Task, step: &Arc<SealedStep>, restart: bool) -> Option<Result<()>> {
-        let starting = step.clone();
-        let started = blocking(move || starting.unit().map_or(Ok(()), |it| unit::start(it, restart))).await;
-        if let Err(error) = started {
-            // A unit that exits before it says that it is ready fails its start, and systemd tries again.
-            tracing::warn!("{}: {error:#}", self.name);
-            if !unit_state(step).await.is_ok_and(|state| state.is_some_and(|state| !state.stopped && !state.active)) {
-                return Some(Err(error));
-            }
+        if let Err(error) = persist(step, move |step| step.unit().map_or(Ok(()), |it| start(it, restart))).await {
+            return Some(Err(error));
         }
         let steady =
             if restart && !step.conclusive && self.record().running.is_some() { STEADY } else { Duration::ZERO };
@@ -48,7 +44,7 @@ impl Worker {
         loop {
             let Err(error) = check(step, steady).await else { return Ok(()) };
             if Instant::now() >= review_at {
-                let state = unit_state(step).await?;
+                let state = unit_state(step).await.ok().flatten();
                 let (crashes, given_up) = state.map_or((0, false), |state| (state.restarts, state.failed));
                 if let Err(down) = dependency(step).await {
                     (deadline, forgiven) = (Instant::now() + timeout, crashes);
@@ -71,6 +67,24 @@ impl Worker {
             sleep(STEADY).await;
         }
     }
+}
+
+/// Tries for a while. systemd refuses all while it restarts or the host shuts down, which says nothing of the step.
+pub async fn persist(step: &Arc<SealedStep>, work: impl Fn(&SealedStep) -> Result<()> + Copy + Send + 'static) -> Result<()> {
+    let (deadline, mut backoff) = (Instant::now() + PERSIST, Backoff::up_to(PERSIST / 4));
+    loop {
+        let step = step.clone();
+        match blocking(move || work(&step)).await {
+            Err(_) if Instant::now() < deadline => backoff.wait().await,
+            outcome => return outcome,
+        }
+    }
+}
+
+/// A unit that exits before it says that it is ready fails its start. It did run, so the probe decides.
+fn start(unit: &Unit, restart: bool) -> Result<()> {
+    let has_run = |state: unit::State| state.failed || !state.stopped && !state.active;
+    unit::start(unit, restart).or_else(|error| if unit::state(unit).is_ok_and(has_run) { Ok(()) } else { Err(error) })
 }
 
 /// The probe passes, and it is the unit's own process that passed it.

@@ -78,6 +78,7 @@ pub async fn run(node: &Node) {
             _ = recheck.tick() => {
                 staged.retain(|&digest| is_staged(node, digest));
                 if busy.is_empty() {
+                    let _ = tidy_vault(node).inspect_err(|error| tracing::warn!("{error:#}"));
                     release_memory();
                 }
             }
@@ -88,6 +89,11 @@ pub async fn run(node: &Node) {
 
 fn is_staged(node: &Node, digest: Digest) -> bool {
     node.step(digest).is_ok_and(|step| resource::is_staged(&step))
+}
+
+fn tidy_vault(node: &Node) -> Result<()> {
+    let digests = node.journal.borrow().digests();
+    resource::vault::keep_only(&digests.into_iter().map(|digest| node.step(digest)).collect::<Result<Vec<_>>>()?)
 }
 
 async fn stage(node: &Node, digest: Digest, downloads: &Cache) -> Result<()> {

@@ -1,40 +1,28 @@
 //! A key made on this node, and its certificate. Both are staged in the vault, then copied to where the step says.
 
-use std::path::PathBuf;
-
 use anyhow::Result;
-use prost::Message;
 use towline_common::{
     blocking, durable,
     identity::{Key, Validity},
 };
 use towline_proto::{Credential, Digest, File};
 
-use super::{Drift, Resource, file};
-use crate::{connection::Controller, paths};
-
-/// One key for a path, whatever the certificate says: a process that reloads the pair never meets a mismatch.
-fn key_path(credential: &Credential) -> PathBuf {
-    paths::state("vault").join(format!("{}.key", Digest::of(&credential.key_path)))
-}
-
-fn certificate_path(credential: &Credential) -> PathBuf {
-    paths::state("vault").join(format!("{}.crt", Digest::of(credential.encode_to_vec())))
-}
+use super::{Drift, Resource, file, vault};
+use crate::connection::Controller;
 
 pub fn validity(credential: &Credential) -> Option<Validity> {
-    Validity::of(&durable::read(&certificate_path(credential)).ok()??).ok()
+    Validity::of(&durable::read(&vault::certificate(credential)).ok()??).ok()
 }
 
 pub fn is_staged(credential: &Credential) -> bool {
-    key_path(credential).exists() && validity(credential).is_some_and(|validity| !validity.is_due())
+    vault::key(credential).exists() && validity(credential).is_some_and(|validity| !validity.is_due())
 }
 
 pub async fn stage(step: Digest, credential: &Credential, controller: &Controller) -> Result<()> {
     if is_staged(credential) {
         return Ok(());
     }
-    let path = key_path(credential);
+    let path = vault::key(credential);
     let key = blocking(move || {
         // Two versions of a step may be staged at once, and must agree on the key.
         static MAKING: std::sync::Mutex<()> = std::sync::Mutex::new(());
@@ -47,14 +35,14 @@ pub async fn stage(step: Digest, credential: &Credential, controller: &Controlle
         Ok(key)
     });
     let certificate = controller.sign(step, credential, &key.await?).await?;
-    let path = certificate_path(credential);
+    let path = vault::certificate(credential);
     blocking(move || durable::write(&path, 0o644, certificate.as_bytes())).await
 }
 
 fn files(credential: &Credential) -> [File; 2] {
     [
-        file::copy(&credential.key_path, 0o600, &key_path(credential)),
-        file::copy(&credential.certificate_path, 0o644, &certificate_path(credential)),
+        file::copy(&credential.key_path, 0o600, &vault::key(credential)),
+        file::copy(&credential.certificate_path, 0o644, &vault::certificate(credential)),
     ]
 }
 

@@ -8,29 +8,24 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use prost::Message;
 use towline_common::{blocking, durable, unix_millis};
 use towline_proto::{Digest, Directory, File, SecretRef, Symlink, file::Source};
 
-use super::{Drift, Resource};
+use super::{Drift, Resource, vault};
 use crate::{connection::Controller, paths};
 
 /// Overwritten versions of one file that are kept, so that a tool which fights the agent cannot fill the disk.
 const KEPT_VERSIONS: usize = 10;
 
-fn secret_path(secret: &SecretRef) -> PathBuf {
-    paths::state("vault").join(format!("{}.secret", Digest::of(secret.encode_to_vec())))
-}
-
 pub fn has_secret(secret: &SecretRef) -> bool {
-    secret_path(secret).exists()
+    vault::secret(secret).exists()
 }
 
 pub async fn stage_secret(step: Digest, secret: &SecretRef, controller: &Controller) -> Result<()> {
     if has_secret(secret) {
         return Ok(());
     }
-    let (path, value) = (secret_path(secret), controller.secret(step, secret).await?);
+    let (path, value) = (vault::secret(secret), controller.secret(step, secret).await?);
     blocking(move || durable::write(&path, 0o600, &*value)).await
 }
 
@@ -49,7 +44,7 @@ pub fn base_name(path: &Path) -> Result<&str> {
 fn content(file: &File) -> Result<Box<dyn BufRead + '_>> {
     let path = match file.source.as_ref().context("the file has no content")? {
         Source::Text(text) => return Ok(Box::new(text.as_bytes())),
-        Source::Secret(secret) => secret_path(secret),
+        Source::Secret(secret) => vault::secret(secret),
         Source::CopyOf(path) => path.into(),
     };
     Ok(Box::new(BufReader::new(fs::File::open(&path).with_context(|| format!("cannot read {}", path.display()))?)))
@@ -72,7 +67,8 @@ fn source_stamp(file: &File) -> Option<fs::Metadata> {
     if let Some(Source::CopyOf(path)) = &file.source { fs::metadata(path).ok() } else { None }
 }
 
-fn original_of(path: &str) -> PathBuf {
+/// Where whatever a resource replaced is saved.
+pub fn original_of(path: &str) -> PathBuf {
     paths::state("originals").join(Digest::of(path).to_string())
 }
 
@@ -101,20 +97,12 @@ impl Resource for File {
     }
 
     fn claim(&self) -> Result<()> {
-        let original = original_of(&self.path);
-        if fs::symlink_metadata(&self.path).is_err() || fs::symlink_metadata(&original).is_ok() {
-            return Ok(());
-        }
-        duplicate(self.path.as_ref(), &original)
+        copy_or_remove(self.path.as_ref(), &original_of(&self.path))
     }
 
+    /// The original stays saved until the path is next claimed, so that doing this twice is harmless.
     fn remove(&self) -> Result<()> {
-        let original = original_of(&self.path);
-        if fs::symlink_metadata(&original).is_err() {
-            return durable::remove(self.path.as_ref());
-        }
-        duplicate(&original, self.path.as_ref())?;
-        durable::remove(&original)
+        copy_or_remove(&original_of(&self.path), self.path.as_ref())
     }
 
     fn keep(&self) -> Result<Option<PathBuf>> {
@@ -129,6 +117,10 @@ impl Resource for File {
         all.iter().rev().skip(KEPT_VERSIONS).try_for_each(|old| durable::remove(old))?;
         Ok(Some(kept))
     }
+}
+
+fn copy_or_remove(from: &Path, to: &Path) -> Result<()> {
+    if durable::optional(fs::symlink_metadata(from))?.is_some() { duplicate(from, to) } else { durable::remove(to) }
 }
 
 /// Copies a file with its mode and owner, or a link as a link.

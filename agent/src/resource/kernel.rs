@@ -1,11 +1,12 @@
-//! Kernel modules and sysctls. Removing either leaves the running kernel as it is: something else may rely on it.
+//! Kernel modules and sysctls. A module that is removed stays loaded, since something else may rely on it.
 
 use std::{fs, path::Path};
 
 use anyhow::Result;
+use towline_common::durable;
 use towline_proto::{KernelModule, Sysctl};
 
-use super::{Drift, Resource};
+use super::{Drift, Resource, file::original_of};
 use crate::command;
 
 fn is_present(module: &KernelModule) -> bool {
@@ -51,5 +52,21 @@ impl Resource for Sysctl {
 
     fn converge(&self) -> Result<()> {
         Ok(fs::write(path(&self.key), &self.value)?)
+    }
+
+    /// A key that a module has yet to bring has no value to save.
+    fn claim(&self) -> Result<()> {
+        let (path, original) = (path(&self.key), original_of(&path(&self.key)));
+        match durable::read(path.as_ref())? {
+            Some(value) => durable::write(&original, 0o600, &*value),
+            None => durable::remove(&original),
+        }
+    }
+
+    fn remove(&self) -> Result<()> {
+        if let Some(value) = durable::read(&original_of(&path(&self.key)))? {
+            durable::optional(fs::write(path(&self.key), value))?;
+        }
+        Ok(())
     }
 }

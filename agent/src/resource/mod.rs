@@ -10,7 +10,9 @@ mod file;
 pub mod kernel;
 mod link;
 mod package;
+mod ruleset;
 pub mod unit;
+pub mod vault;
 
 use anyhow::{Context, Result, bail, ensure};
 use towline_common::cache::Cache;
@@ -56,6 +58,7 @@ pub fn of(kind: &Kind) -> Result<&dyn Resource> {
         Kind::Sysctl(it) => it,
         Kind::Address(it) => it,
         Kind::Overlay(it) => it,
+        Kind::Ruleset(it) => it,
         Kind::DataDirectory(it) => it,
         Kind::Object(_) | Kind::NodeRecord(_) => bail!("Kubernetes objects are for the controller to converge"),
     })
@@ -70,7 +73,7 @@ pub fn ensure(kind: &Kind) -> Result<()> {
 
 /// Whether a reboot loses it.
 pub fn is_volatile(kind: &Kind) -> bool {
-    matches!(kind, Kind::Module(_) | Kind::Sysctl(_) | Kind::Address(_) | Kind::Overlay(_))
+    matches!(kind, Kind::Module(_) | Kind::Sysctl(_) | Kind::Address(_) | Kind::Overlay(_) | Kind::Ruleset(_))
 }
 
 /// Whether the step could converge now with no help from the controller, and no certificate is due.

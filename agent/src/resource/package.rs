@@ -34,7 +34,9 @@ impl Resource for Package {
             let options = ["--yes", "--no-install-recommends", "--no-remove", "--option=DPkg::Lock::Timeout=120"];
             let install = || run(&[&["apt-get", "install"], &options[..], &["--", &self.apt]].concat());
             // A new host has no package lists, and an old one has stale ones.
-            install().or_else(|_| run(&["apt-get", "update"]).and_then(|_| install())).map(drop)
+            // A power cut may also have left dpkg halfway.
+            let mend = || run(&["dpkg", "--configure", "--pending"]).and_then(|_| run(&["apt-get", "update"]));
+            install().or_else(|_| mend().and_then(|_| install())).map(drop)
         } else if find("dnf").is_some() {
             run(&["dnf", "install", "--assumeyes", &self.dnf]).map(drop)
         } else {

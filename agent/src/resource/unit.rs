@@ -3,6 +3,7 @@
 use std::{collections::HashMap, path::Path};
 
 use anyhow::Result;
+use serde_json::Value;
 use towline_proto::{File, Symlink, Unit};
 
 use super::{Drift, Resource, file};
@@ -25,10 +26,11 @@ impl Resource for Unit {
 
     fn converge(&self) -> Result<()> {
         let (file, link) = parts(self);
-        let replacing = Path::new(&file.path).symlink_metadata().is_ok();
+        let exists_in = |directory| Path::new(directory).join(&self.name).symlink_metadata().is_ok();
+        let replacing = [DIRECTORY, "/usr/lib/systemd/system", "/lib/systemd/system"].into_iter().any(exists_in);
         file.converge()?;
         link.converge()?;
-        // systemd finds a new unit by itself.
+        // systemd finds a new unit by itself, but may have an older one or the distribution's loaded.
         if replacing { reload() } else { Ok(()) }
     }
 
@@ -72,7 +74,7 @@ pub struct State {
 }
 
 pub fn state(unit: &Unit) -> Result<State> {
-    let properties = "--property=LoadState,NeedDaemonReload,ActiveState,Result,NRestarts,InvocationID";
+    let properties = "--property=LoadState,NeedDaemonReload,ActiveState,Result,NRestarts,InvocationID,Job";
     let shown = run(&["systemctl", "show", properties, "--", &unit.name])?;
     let values: HashMap<_, _> = shown.lines().filter_map(|line| line.split_once('=')).collect();
     let value = |key| values.get(key).copied().unwrap_or_default();
@@ -82,7 +84,7 @@ pub fn state(unit: &Unit) -> Result<State> {
         active: value("ActiveState") == "active"
             || is_job(unit) && (value("ActiveState"), value("Result")) == ("inactive", "success"),
         failed: value("ActiveState") == "failed",
-        stopped: matches!(value("ActiveState"), "inactive" | "failed"),
+        stopped: matches!(value("ActiveState"), "inactive" | "failed") && matches!(value("Job"), "" | "0"),
         restarts: value("NRestarts").parse().unwrap_or(0),
         invocation: value("InvocationID").into(),
     })
@@ -113,17 +115,16 @@ pub fn start(unit: &Unit, restart: bool) -> Result<()> {
     start().or_else(|error| if state(unit)?.loaded { Err(error) } else { reload().and_then(|()| start()) })
 }
 
-/// The last few distinct lines that the unit's processes wrote since `since`, in Unix seconds.
-pub fn log_tail(unit: &Unit, since: i64) -> String {
-    let (of_unit, since) = (format!("_SYSTEMD_UNIT={}", unit.name), format!("--since=@{since}"));
-    let log = run(&["journalctl", "--quiet", "--output=cat", "--lines=40", &since, &of_unit]).unwrap_or_default();
-    let mut tail: Vec<String> = Vec::new();
-    for line in log.lines().rev().filter(|line| !line.trim().is_empty()).map(|line| format!("{line:.600}")) {
-        if tail.len() < 6 && !tail.contains(&line) {
-            tail.insert(0, line);
-        }
-    }
-    tail.join("\n")
+/// The last few lines of the unit's latest run, or of the one before if it is being restarted over and over: the
+/// latest may not have come to its end yet.
+pub fn log_tail(unit: &Unit) -> Result<String> {
+    let (of_unit, fields) = (format!("_SYSTEMD_UNIT={}", unit.name), "--output-fields=MESSAGE,_SYSTEMD_INVOCATION_ID");
+    let log = run(&["journalctl", "--quiet", "--all", "--output=json", fields, "--lines=500", &of_unit])?;
+    let entries: Vec<Value> = log.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
+    let runs = entries.chunk_by(|a, b| a["_SYSTEMD_INVOCATION_ID"] == b["_SYSTEMD_INVOCATION_ID"]);
+    let run = runs.rev().take(if state(unit)?.restarts > 1 { 2 } else { 1 }).last().unwrap_or_default();
+    let lines = run[run.len().saturating_sub(5)..].iter().filter_map(|entry| entry["MESSAGE"].as_str());
+    Ok(lines.map(|line| format!("{line:.600}")).collect::<Vec<_>>().join("\n"))
 }
 
 pub fn active_among(units: &[String]) -> Result<Vec<String>> {

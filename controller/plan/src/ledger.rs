@@ -168,6 +168,13 @@ impl Ledger {
         }
     }
 
+    /// Whether a pod range is left once every node of the fleet has one, joined or not.
+    pub fn has_spare_range(&self, spec: &Spec) -> bool {
+        let ranges = 1usize << spec.network.node_prefix.saturating_sub(spec.network.pod_subnet.prefix_len());
+        self.fleet(spec).into_iter().filter(|name| spec.nodes.get(*name).is_none_or(spec::Node::has_kubelet)).count()
+            < ranges
+    }
+
     /// Why a node that is no API server may not have this name or address. Both go into its kubelet's certificate.
     pub fn claim_fault(&self, spec: Option<&Spec>, name: &NodeName, address: Ipv4Addr) -> Option<String> {
         if address.is_loopback() || address.is_unspecified() || address.is_multicast() || address.is_link_local() {

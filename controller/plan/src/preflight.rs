@@ -16,7 +16,8 @@ const GIB: u64 = 1 << 30;
 const DISKS: [(&str, u64); 2] = [("/opt/towline", GIB), ("/var/lib", 2 * GIB)];
 
 /// What other installers leave, besides the very paths that Towline's steps would write.
-const OTHER_CLUSTERS: [&str; 7] = [
+const OTHER_CLUSTERS: [&str; 8] = [
+    "/etc/systemd/system/kubelet.service.d/10-kubeadm.conf",
     "/etc/kubernetes/manifests",
     "/etc/kubernetes/kubelet.conf",
     "/etc/kubernetes/admin.conf",
@@ -46,7 +47,11 @@ pub fn survey(steps: &Steps) -> Survey {
     for kind in steps.values().flat_map(|step| step.kinds()) {
         match kind {
             Kind::Module(module) => survey.modules.push(module.clone()),
-            Kind::Unit(unit) => survey.units.push(unit.name.clone()),
+            Kind::Unit(unit) => {
+                survey.units.push(unit.name.clone());
+                // kubeadm's package leaves a drop-in there that would replace the command line.
+                survey.paths.push(format!("/usr/lib/systemd/system/{}.d", unit.name));
+            }
             // Another plugin's file there would outrank Towline's, or be outranked.
             Kind::Directory(directory) if !survey.paths.contains(&directory.path) => {
                 survey.paths.push(directory.path.clone())

@@ -1,6 +1,10 @@
 //! From five bare hosts to a page that one pod fetches from another.
 
-use std::{io::{BufRead, BufReader}, process::Stdio, time::Duration};
+use std::{
+    io::{BufRead, BufReader},
+    process::Stdio,
+    time::Duration,
+};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};

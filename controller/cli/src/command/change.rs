@@ -219,7 +219,7 @@ async fn publish(client: &mut Client, change: &Change, args: &PublishArgs) -> Re
     };
     if args.detach {
         return args.output.print(&serde_json::json!({"plan": plan}), |_| {
-            format!("Plan {plan} is published. Follow it with `towline rollout watch`.")
+            format!("Plan {plan} is current. Follow it with `towline rollout watch`.")
         });
     }
     let pause = preview.passes.iter().find(|pass| pass.one_way && change.pause_before_one_way).map(|pass| pass.plan);

@@ -34,7 +34,7 @@ pub fn summary(status: &Status) -> String {
 
 fn labelled(label: &str, text: &str) -> String {
     let label = |index| if index == 0 { format!("{label}:") } else { String::new() };
-    text.lines().enumerate().map(|(index, line)| format!("\n  {:6}{line}", label(index))).collect()
+    text.lines().enumerate().map(|(index, line)| format!("\n  {:7}{line}", label(index))).collect()
 }
 
 pub fn wait(target: &str, Wait { blocker, overdue }: &Wait) -> String {

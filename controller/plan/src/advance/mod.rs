@@ -11,6 +11,7 @@ mod grant;
 mod install;
 mod node;
 mod observed;
+mod retry;
 mod stored;
 mod turn;
 

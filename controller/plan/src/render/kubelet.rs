@@ -23,6 +23,9 @@ pub fn step(node: &Node) -> Result<Step, Unrendered> {
     let client = step.credential("client", Authority::Kubernetes, Subject { client: true, ..subject() });
     let kubeconfig = step.api_client("/etc/kubernetes/kubelet.conf", &client);
     step.directory(STATIC_PODS);
+    if node.enrolled.host.cgroup_version == 1 {
+        keep_device_cgroups(&mut step);
+    }
     let config = overrides.configure(json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
@@ -61,6 +64,17 @@ pub fn step(node: &Node) -> Result<Step, Unrendered> {
         settings: &[],
     };
     Ok(step.service(service, overrides, Some(http(HEALTH, "/healthz", None))))
+}
+
+/// On cgroup v1, systemd turns the devices controller on for a slice when its first container starts, and in doing so
+/// moves that container out of its own cgroup. containerd then takes it for dead at its next restart, and the pod is
+/// restarted. A slice beside the pods' that asks for the controller keeps it on. It need only be loaded, not started.
+fn keep_device_cgroups(step: &mut Builder) {
+    let slices = ["burstable", "besteffort"].map(|class| format!("kubepods-{class}-towline.slice"));
+    for slice in &slices {
+        step.text(&format!("/etc/systemd/system/{slice}"), "[Slice]\nDevicePolicy=closed\n");
+    }
+    step.text("/etc/systemd/system/kubelet.service.d/towline.conf", format!("[Unit]\nAfter={}\n", slices.join(" ")));
 }
 
 /// From 1.35 on, kubelet exits on a cgroup v1 host unless it is told not to.

@@ -1,7 +1,7 @@
 //! The builtin network: the reference CNI plugins on a bridge, with kernel VXLAN between nodes.
 
 use serde_json::json;
-use towline_proto::{KernelModule, Overlay, Step, Tier, Unit, file::Source, resource::Kind};
+use towline_proto::{KernelModule, Overlay, Ruleset, Step, Tier, Unit, file::Source, resource::Kind};
 
 use super::{
     Node, Unrendered,
@@ -47,16 +47,15 @@ pub fn step(node: &Node) -> Result<Step, Unrendered> {
     });
     step.json(&format!("{CONFIG_DIR}/10-towline.conflist"), config);
     // The bridge plugin's own masquerading would also hide a pod's address from pods on other nodes.
-    let rules = format!(
-        "table ip towline\ndelete table ip towline\ntable ip towline {{\n  chain postrouting {{\n    \
-         type nat hook postrouting priority 110;\n    \
-         ip saddr {range} ip daddr != {{ {subnet}, 224.0.0.0/4 }} masquerade fully-random\n  }}\n}}\n"
+    let chains = format!(
+        "chain postrouting {{\n  type nat hook postrouting priority 110;\n  \
+         ip saddr {range} ip daddr != {{ {subnet}, 224.0.0.0/4 }} masquerade fully-random \
+         comment \"{range} leaving {subnet}\"\n}}\n"
     );
-    let rules = step.text("/etc/towline/network.nft", rules);
+    step.add(Kind::Ruleset(Ruleset { table: "towline".into(), chains }));
     let settings = [
         ("Type", "oneshot".into()),
         ("RemainAfterExit", "yes".into()),
-        ("ExecStart", systemd::command(["/usr/sbin/nft", "--file", &rules])),
         ("ExecStart", systemd::command([AGENT, "restore"])),
     ];
     let text = systemd::unit("Links, routes and masquerading for pods", &["nftables"], &settings);

@@ -9,7 +9,7 @@ use towline_plan::{
 };
 use towline_proto::{Assignment, Slot, Tier, control_request::Order};
 
-use super::{Cluster, State};
+use super::{Cluster, State, session::MAX_ORDER};
 use crate::refusal::invalid;
 
 impl Cluster {
@@ -34,9 +34,10 @@ impl Cluster {
             Order::Abort(_) => rollout.state = RunState::Aborted,
             Order::Skip(name) => {
                 let node = state.observed.ledger.fleet(plans.active.spec()).into_iter().find(|node| ***node == name);
-                rollout.skipped.insert(
-                    node.ok_or_else(|| invalid(format!("cluster {} has no node {name:?}", self.name)))?.clone(),
-                );
+                let node = node.ok_or_else(|| invalid(format!("cluster {} has no node {name:?}", self.name)))?;
+                // Also the way out where one node's word has frozen the cluster.
+                rollout.ahead.remove(node);
+                rollout.skipped.insert(node.clone());
             }
             Order::Thaw(_) => actions = thaw(&state, &mut rollout)?,
         }
@@ -58,6 +59,9 @@ fn thaw(state: &State, rollout: &mut Rollout) -> Result<Vec<Action>> {
     }
     let last = rollout.queue.last().copied().unwrap_or(rollout.plan);
     for (name, report) in observed.reports.iter().filter(|(name, _)| ahead.contains(*name)) {
+        if report.held.is_some_and(|held| held.epoch.max(held.sequence) > MAX_ORDER) {
+            return Err(invalid(format!("{name} reports an impossible assignment; `towline rollout skip {name}`")));
+        }
         let mut assignment = Assignment { order: report.held, ..Assignment::default() };
         for (step_name, step) in report.steps.iter().filter(|(_, step)| !step.running.is_empty()) {
             // Only what some plan rendered for this very node, or a node could claim another's steps and secrets.

@@ -52,6 +52,9 @@ impl Cluster {
         if let Some(fault) = ledger.claim_fault(spec, &name, address) {
             return Err(denied(format!("{name} cannot join: {fault}")));
         }
+        if spec.is_some_and(|spec| pool.is_some() && !ledger.has_spare_range(spec)) {
+            return Err(denied(format!("{name} cannot join: network.podSubnet has no range left for another node")));
+        }
         let facts = request.facts.clone().unwrap_or_default();
         let host = Host::from_facts(&facts)
             .ok_or_else(|| denied(format!("Towline runs on amd64 and arm64, not on {:?}", facts.architecture)))?;

@@ -7,7 +7,7 @@ use aws_lc_rs::hmac;
 use futures_util::future::join_all;
 use tonic::Code;
 use towline_plan::{
-    Inputs, Ledger, Lock, Plan,
+    Cost, Inputs, Ledger, Lock, Plan,
     advance::{Action, Errand, State as RunState},
     operation::{self, Scope},
     preflight, render,
@@ -97,7 +97,14 @@ impl State {
             digest.update(&serde_json::to_vec(&(&plan.header, &plan.inputs, Vec::from_iter(plan.digests())))?);
         }
         secrets.values().for_each(|value| digest.update(&Digest::of(value).0));
-        let preview = Preview::new(cluster.clone(), base, Digest::of(digest.sign()), &shown, current, observed);
+        let mut preview = Preview::new(cluster.clone(), base, Digest([0; 32]), &shown, current, observed);
+        // What new plans restart also depends on how far the current ones have got.
+        for group in preview.passes.iter().flat_map(|pass| &pass.groups).filter(|_| preview.new) {
+            for change in group.changes.iter().filter(|change| change.cost > Cost::Nothing) {
+                digest.update(&serde_json::to_vec(&(&group.nodes, &change.step, change.cost, change.one_way))?);
+            }
+        }
+        preview.digest = Digest::of(digest.sign());
         Ok(Draft { preview: Preview { refusals, ..preview }, plans, ledger, secrets })
     }
 
@@ -157,13 +164,15 @@ impl Cluster {
             .nodes()
             .filter(|(name, _)| !state.observed.assigned.get(*name).is_some_and(|it| it.is_fit_for(plan.header.number)))
             .collect();
+        // A host that joined by group token waits for its own checks, and holds up nobody's change.
+        let unchecked = unchecked.into_iter().filter(|(name, _)| plan.spec().nodes.contains_key(*name));
         let minor = plan.inputs.lock.api_minor();
         let is_minor_upgrade = ledger.floors.get(&Tier::ApiServer).is_some_and(|floor| minor > floor.minor);
         let api_servers = if is_minor_upgrade { state.serving(render::APISERVER) } else { Vec::new() };
         drop(state);
 
         let (plan, ledger) = (&plan, &ledger);
-        let checks = unchecked.into_iter().map(|(name, steps)| async move {
+        let checks = unchecked.map(|(name, steps)| async move {
             let surveyed = self.sessions.get(name).ok()?.survey(preflight::survey(steps)).await.ok()?;
             Some((name.clone(), preflight::check(plan, ledger, name, &surveyed)))
                 .filter(|(_, problems)| !problems.is_empty())
@@ -198,7 +207,7 @@ impl Cluster {
         let Draft { preview, plans, ledger, secrets } = state.draft(&self.name, request, &self.shared)?;
         if previewed != (preview.base, preview.digest) {
             let cause = if preview.base == previewed.0 {
-                "a node has joined, or a secret or a host has changed".into()
+                "a node has joined, a rollout has moved on, or a secret or a host has changed".into()
             } else {
                 format!("plan {} has been published", preview.base)
             };
@@ -237,6 +246,9 @@ impl Cluster {
         for (errand, task) in stale {
             task.abort();
             state.observed.findings.remove(&errand);
+        }
+        if state.observed.rollout.is_running() && state.observed.rollout.ahead.is_empty() {
+            self.act(state, state.observed.retry_first_starts())?;
         }
         self.wake.notify_one();
         self.settle(state)

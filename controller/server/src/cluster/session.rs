@@ -30,13 +30,19 @@ use towline_proto::{
 };
 
 use super::Cluster;
-use crate::{refusal::refuse, store::Batch};
+use crate::{
+    refusal::{invalid, refuse},
+    store::Batch,
+};
 
 /// Three heartbeats.
 const SILENCE: Duration = Duration::from_secs(45);
 
 /// How long a session has to show that it is alive, when another claims its node.
 const PING: Duration = Duration::from_secs(3);
+
+/// Far beyond any real count, and far below where counting on would overflow.
+pub(super) const MAX_ORDER: u64 = 1 << 48;
 
 #[derive(Default)]
 pub struct Sessions(Mutex<HashMap<NodeName, Arc<Session>>>);
@@ -115,9 +121,16 @@ impl Cluster {
             tracing::warn!("{}: refused a second host with {node}'s key", self.name);
             return Err(refuse(Code::AlreadyExists, message));
         }
+        if hello.held.is_some_and(|held| held.epoch.max(held.sequence) > MAX_ORDER) {
+            return Err(invalid("no controller has ever sent that assignment"));
+        }
         let mut state = self.state.lock().await;
         let stored = state.observed.assigned.get(&node).map(|assigned| assigned.assignment.clone());
-        if hello.held > stored.as_ref().and_then(|it| it.order) && !state.observed.rollout.ahead.contains(&node) {
+        let rollout = &state.observed.rollout;
+        let is_known = rollout.ahead.contains(&node) || rollout.skipped.contains(&node);
+        if hello.held > stored.as_ref().and_then(|it| it.order) && !is_known {
+            // Its table of peers is as old as its assignments, and would take routes away.
+            self.peers.send_replace(None);
             tracing::error!("{}: {node} is ahead of this controller, so the cluster is frozen", self.name);
             let mut rollout = state.observed.rollout.clone();
             rollout.ahead.insert(node.clone());

@@ -18,7 +18,7 @@ use towline_plan::{
     advance::{Errand, Found, Phase},
     preflight,
 };
-use towline_proto::{Digest, SealedStep, resource::Kind};
+use towline_proto::{Digest, NodeRecord, SealedStep, resource::Kind};
 pub use watch::watch_nodes;
 
 use crate::cluster::Cluster;
@@ -67,7 +67,9 @@ async fn attempt(cluster: &Arc<Cluster>, errand: &Errand, age: Duration) -> Resu
         Errand::Apply { step: new, replaces } => {
             let (new, old) = (steps(cluster, new).await?.pop(), steps(cluster, replaces).await?);
             match new.as_ref().and_then(|step| Some((step.digest(), step.kinds().next()?))) {
-                Some((digest, Kind::NodeRecord(record))) => node::converge(&client, record, digest).await,
+                Some((digest, Kind::NodeRecord(record))) => {
+                    node::converge(&client, record, digest, &versions(cluster, record).await).await
+                }
                 _ => objects::apply(&client, new.as_deref(), &old).await,
             }
         }
@@ -100,6 +102,15 @@ async fn attempt(cluster: &Arc<Cluster>, errand: &Errand, age: Duration) -> Resu
 async fn steps(cluster: &Cluster, digests: impl IntoIterator<Item = &Digest>) -> Result<Vec<Arc<SealedStep>>> {
     let state = cluster.state.lock().await;
     digests.into_iter().map(|digest| state.observed.steps.get(digest).cloned().context("no such step")).collect()
+}
+
+/// Every version of a Node that a plan has had. A new Node has no earlier one to look for.
+async fn versions(cluster: &Cluster, record: &NodeRecord) -> Vec<NodeRecord> {
+    let state = cluster.state.lock().await;
+    let exists = state.observed.kube_node(&record.name).is_some();
+    let kinds = state.observed.steps.values().take_while(|_| exists).filter_map(|step| step.kinds().next());
+    let records = kinds.filter_map(|kind| if let Kind::NodeRecord(it) = kind { Some(it) } else { None });
+    records.filter(|it| it.name == record.name).cloned().collect()
 }
 
 async fn active(cluster: &Cluster) -> Result<(Arc<Inputs>, u64)> {

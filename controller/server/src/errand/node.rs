@@ -1,6 +1,6 @@
 //! Node objects. Annotations record which labels, taints and cordons are Towline's, so that it touches no others.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::{Node, Taint};
@@ -56,15 +56,19 @@ fn api(client: &Client) -> Api<Node> {
     Api::all(client.clone())
 }
 
-pub async fn converge(client: &Client, record: &NodeRecord, digest: Digest) -> Result<Found> {
+/// A kubelet can edit its Node's annotations, so they count only for keys that one of `versions` has had.
+pub async fn converge(client: &Client, record: &NodeRecord, digest: Digest, versions: &[NodeRecord]) -> Result<Found> {
     let found = api(client).get_opt(&record.name).await?;
     let node = found.clone().unwrap_or_default();
+    let taint_id = |it: &towline_proto::Taint| format!("{}:{}", it.key, it.effect);
+    let ever: BTreeSet<_> =
+        versions.iter().flat_map(|it| it.labels.keys().cloned().chain(it.taints.iter().map(taint_id))).collect();
     let owned = |annotation| {
-        node.annotations().get(annotation).map_or("", String::as_str).split(',').filter(|it| !it.is_empty())
+        node.annotations().get(annotation).map_or("", String::as_str).split(',').filter(|it| ever.contains(*it))
     };
     let mut labels: BTreeMap<&str, Option<&str>> = owned(LABELS).map(|key| (key, None)).collect();
     labels.extend(record.labels.iter().map(|(key, value)| (&**key, Some(&**value))));
-    let ours: Vec<_> = record.taints.iter().map(|it| format!("{}:{}", it.key, it.effect)).collect();
+    let ours: Vec<_> = record.taints.iter().map(taint_id).collect();
     let mut taints = taints(&node);
     taints.retain(|it| {
         !owned(TAINTS).chain(ours.iter().map(String::as_str)).any(|id| id == format!("{}:{}", it.key, it.effect))

@@ -14,18 +14,18 @@ use super::node::summary;
 const PODS_SETTLE: Duration = Duration::from_secs(30);
 
 pub async fn verify(client: &Client, name: &str, age: Duration) -> Result<Found> {
-    // A Node stays Ready for most of a minute after its kubelet has lost touch. A request through the API server
-    // shows at once that each can reach the other, since kubelet must ask the API who is calling.
-    match client.request_text(http::Request::get(format!("/api/v1/nodes/{name}/proxy/healthz")).body(Vec::new())?).await
-    {
-        Err(kube::Error::Api(status)) => {
-            return Ok(Found::Failed(format!("the API server cannot reach kubelet: {}", status.message)));
-        }
-        answer => answer?,
-    };
     if !summary(&Api::<Node>::all(client.clone()).get(name).await?).ready {
         return Ok(Found::Failed("the Node is not Ready".into()));
     }
+    // A Node stays Ready for most of a minute after its kubelet has lost touch. A request through the API server
+    // shows at once that each can reach the other, since kubelet must ask the API who is calling.
+    let request = http::Request::get(format!("/api/v1/nodes/{name}/proxy/healthz")).body(Vec::new())?;
+    let unreachable = |why: &str| Ok(Found::Failed(format!("the API server cannot reach kubelet: {why}")));
+    match tokio::time::timeout(Duration::from_secs(10), client.request_text(request)).await {
+        Err(_) => return unreachable("no answer"),
+        Ok(Err(kube::Error::Api(status))) => return unreachable(&status.message),
+        Ok(answer) => answer?,
+    };
     // A kubelet that restarts calls its pods unready until it has probed them again. The next node must wait for
     // that, or a Service could lose all of its endpoints at once.
     let running = ListParams::default().fields(&format!("spec.nodeName={name},status.phase=Running"));

@@ -28,7 +28,9 @@ pub fn kubelet_and_etcd_refuse_strangers(Cluster { lab, .. }: &Cluster) -> Resul
     let identity = |stem| format!("--cert {stem}.crt --key {stem}.key");
     for port in [2379, 2380] {
         let url = format!("https://{}:{port}/version", cp1.address);
-        let ask = |flags: &str| cp1.try_sh(&format!("curl -sS -m 20 --cacert /etc/etcd/pki/etcd-ca.crt {flags} {url}"));
+        let ask = |flags: &str| {
+            cp1.try_sh(&format!("curl -sS --http1.1 -m 20 --cacert /etc/etcd/pki/etcd-ca.crt {flags} {url}"))
+        };
         let member = ask(&identity("/etc/etcd/pki/member"))?;
         assert!(member.stdout.contains("etcdserver"), "{url}: {member:?}");
         for flags in [String::new(), identity("/etc/kubernetes/pki/kubelet/client")] {

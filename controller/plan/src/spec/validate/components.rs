@@ -53,6 +53,12 @@ fn owned(component: &str, flag: &str) -> Option<(&'static str, &'static str)> {
         }
         ("kubelet", "hostname-override") => ("the node's certificates carry its name", "rename the node under `nodes`"),
         ("kubelet", "node-ip") => ("routes and certificates carry the address", "set the node's `address`"),
+        ("kubelet", "node-labels" | "register-with-taints") => {
+            ("it makes the Node, so kubelet would ignore this", "set the node's or a group's `labels` and `taints`")
+        }
+        ("kubelet", "provider-id" | "cloud-provider") => {
+            ("it makes the Node, so kubelet would ignore this", "remove it: this release has no cloud integration")
+        }
         ("kubelet", "config") => ("it writes that file", "put the file's keys under `config`"),
         _ => return None,
     })

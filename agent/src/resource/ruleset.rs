@@ -1,0 +1,34 @@
+//! An nftables table of Towline's own. A host's firewall may flush every table when it reloads, so this one is watched.
+
+use anyhow::Result;
+use towline_proto::Ruleset;
+
+use super::{Drift, Resource};
+use crate::command::{run, run_with_input};
+
+/// Declaring the table first lets the deletion succeed where there is none. The whole script is one transaction.
+fn replace(ruleset: &Ruleset, with: &str) -> Result<()> {
+    let table = &ruleset.table;
+    run_with_input(&["nft", "--file", "-"], &format!("table ip {table}\ndelete table ip {table}\n{with}")).map(drop)
+}
+
+/// nft prints rules in words of its own, so each is known by its comment.
+fn comments(rules: &str) -> impl Iterator<Item = &str> {
+    rules.lines().filter_map(|line| Some(line.split_once(" comment ")?.1))
+}
+
+impl Resource for Ruleset {
+    fn observe(&self) -> Result<Drift> {
+        let found = run(&["nft", "list", "table", "ip", &self.table]).unwrap_or_default();
+        let right = comments(&found).eq(comments(&self.chains));
+        Ok((!right).then(|| format!("nftables table {} was missing or changed", self.table)))
+    }
+
+    fn converge(&self) -> Result<()> {
+        replace(self, &format!("table ip {} {{\n{}}}\n", self.table, self.chains))
+    }
+
+    fn remove(&self) -> Result<()> {
+        replace(self, "")
+    }
+}
