@@ -70,7 +70,10 @@ impl Worker {
 }
 
 /// Tries for a while. systemd refuses all while it restarts or the host shuts down, which says nothing of the step.
-pub async fn persist(step: &Arc<SealedStep>, work: impl Fn(&SealedStep) -> Result<()> + Copy + Send + 'static) -> Result<()> {
+pub async fn persist(
+    step: &Arc<SealedStep>,
+    work: impl Fn(&SealedStep) -> Result<()> + Copy + Send + 'static,
+) -> Result<()> {
     let (deadline, mut backoff) = (Instant::now() + PERSIST, Backoff::up_to(PERSIST / 4));
     loop {
         let step = step.clone();

@@ -17,6 +17,7 @@ use crate::cluster::Cluster;
 pub enum Service {
     Etcd,
     Api,
+    ControllerManager,
 }
 
 /// An HTTP/2 client that connects on first use, and again whenever it has to: to `node`, or else to any API server
@@ -33,8 +34,8 @@ pub fn channel(cluster: &Arc<Cluster>, service: Service, node: Option<NodeName>)
     endpoint.connect_with_connector_lazy(connector)
 }
 
-pub fn kubernetes(cluster: &Arc<Cluster>, node: Option<NodeName>) -> kube::Client {
-    let service = channel(cluster, Service::Api, node);
+pub fn client(cluster: &Arc<Cluster>, service: Service, node: Option<NodeName>) -> kube::Client {
+    let service = channel(cluster, service, node);
     kube::Client::new(
         service.map_request(|request: http::Request<kube::client::Body>| request.map(tonic::body::Body::new)),
         "default",
@@ -44,6 +45,7 @@ pub fn kubernetes(cluster: &Arc<Cluster>, node: Option<NodeName>) -> kube::Clien
 async fn connect(cluster: Arc<Cluster>, service: Service, node: Option<NodeName>) -> Result<TlsStream<DuplexStream>> {
     let (authority, port) = match service {
         Service::Etcd => (Authority::Etcd, render::ETCD_PORT),
+        Service::ControllerManager => (Authority::Kubernetes, render::CONTROLLER_MANAGER_PORT),
         Service::Api => (Authority::Kubernetes, render::API_PORT),
     };
     let (node, mut tls) = {

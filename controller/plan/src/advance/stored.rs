@@ -151,6 +151,8 @@ pub enum Phase {
     GateBefore,
     Drain,
     Change,
+    /// The lease of a controller manager that was restarted goes to another.
+    HandOver,
     /// Kubernetes must find the node Ready, through its new processes.
     Verify,
     Uncordon,

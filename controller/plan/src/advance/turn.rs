@@ -76,6 +76,7 @@ impl<'a> Engine<'a> {
             // After a failure, a node that has not changed yet must not.
             Phase::GateBefore | Phase::Drain if halted => return end(node),
             Phase::GateBefore | Phase::GateAfter => self.require(errand.clone(), "running the gate"),
+            Phase::HandOver => self.require(errand.clone(), "handing over its lease"),
             Phase::Drain => self.require(errand.clone(), "draining"),
             Phase::Verify => self.require(errand.clone(), "waiting for Kubernetes to find it Ready"),
             Phase::Uncordon if self.observed.kube_node(node.name).is_some_and(|it| !it.cordoned) => Ok(()),
@@ -178,7 +179,8 @@ impl<'a> Engine<'a> {
         let next = match turn.phase {
             Phase::GateBefore => Phase::Drain,
             Phase::Drain => Phase::Change,
-            Phase::Change => Phase::Verify,
+            Phase::Change => Phase::HandOver,
+            Phase::HandOver => Phase::Verify,
             Phase::Verify => Phase::Uncordon,
             Phase::Uncordon => Phase::GateAfter,
             Phase::GateAfter | Phase::Undo => {
@@ -204,6 +206,7 @@ impl<'a> Engine<'a> {
             Phase::Drain | Phase::Uncordon => disturbs_pods && turn.cost == Cost::Drain,
             // A setting can break a node without restarting anything. With no API, it may be the cure.
             Phase::Verify => disturbs_pods || is_canary && node.has_pods() && self.observed.kube.is_some(),
+            Phase::HandOver => turn.tier == Tier::Controllers && turn.cost > Cost::Nothing,
             Phase::Change | Phase::Undo => true,
         };
         if !needed {

@@ -49,6 +49,7 @@ pub fn step(node: &Node) -> Result<Step, Unrendered> {
             step.text(&format!("{REGISTRIES}/{name}/hosts.toml"), registry.mirrors.iter().map(host).collect::<String>())
         });
     }
+    step.step.conclusive = true;
     step.needs(&[host::NAME, "runc"]);
     let service = Service {
         description: "containerd",

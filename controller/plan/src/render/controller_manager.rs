@@ -3,15 +3,13 @@
 use towline_proto::{Authority, ClientTls, Step, Tier, after::Target};
 
 use super::{
-    APISERVER, Node, Unrendered, api_proxy,
+    APISERVER, CONTROLLER_MANAGER, CONTROLLER_MANAGER_PORT, Node, Unrendered, api_proxy,
     builder::{Builder, Service, Subject, http},
 };
 use crate::{catalogue::Product, ledger::Keys};
 
-const ENDPOINT: &str = "127.0.0.1:10257";
-
 pub fn step(node: &Node) -> Result<Step, Unrendered> {
-    let (mut step, keys) = (Builder::new(node, "kube-controller-manager", Tier::Controllers), &node.ledger.keys);
+    let (mut step, keys) = (Builder::new(node, CONTROLLER_MANAGER, Tier::Controllers), &node.ledger.keys);
     let program = step.control_plane_program(Product::KubeControllerManager)?;
     let (tls, kubeconfig) = serve_locally(&mut step, "/etc/kubernetes/controller-manager.conf");
     let (pki, (ca, _)) = (step.pki.clone(), keys.authority(Authority::Kubernetes));
@@ -33,14 +31,16 @@ pub fn step(node: &Node) -> Result<Step, Unrendered> {
         ("kube-api-burst", "400"),
     ]);
     step.step.conclusive = true;
-    step.listens([ENDPOINT]);
+    step.step.tunnel_ports = vec![CONTROLLER_MANAGER_PORT.into()];
+    let endpoint = format!("127.0.0.1:{CONTROLLER_MANAGER_PORT}");
+    step.listens([&endpoint]);
     let service = Service {
         description: "Kubernetes controller manager",
         command: &[&program],
         after: &[api_proxy::NAME],
         settings: &[],
     };
-    Ok(step.service(service, &node.components.controller_manager, Some(http(ENDPOINT, "/healthz", Some(&tls)))))
+    Ok(step.service(service, &node.components.controller_manager, Some(http(endpoint, "/healthz", Some(&tls)))))
 }
 
 /// What the controller manager and the scheduler share. Returns the step's certificate and kubeconfig.

@@ -35,6 +35,8 @@ use crate::{
 
 pub const API_PORT: u16 = 6443;
 pub const ETCD_PORT: u16 = 2379;
+pub const CONTROLLER_MANAGER_PORT: u16 = 10257;
+pub const CONTROLLER_MANAGER: &str = "kube-controller-manager";
 pub const APISERVER: &str = "kube-apiserver";
 pub const ETCD: &str = "etcd";
 pub const KUBELET: &str = "kubelet";

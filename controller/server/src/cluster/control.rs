@@ -83,7 +83,8 @@ fn thaw(state: &State, rollout: &mut Rollout) -> Result<Vec<Action>> {
         }
         rollout.epoch = rollout.epoch.max(report.held.map_or(0, |held| held.epoch));
         let turns = observed.assigned.get(name).map_or(0, |it| it.turns);
-        actions.push(Action::Assign(name.clone(), Assigned { assignment, turns, ..Assigned::default() }));
+        actions
+            .push(Action::Assign(name.clone(), Assigned { assignment, turns, installed: true, ..Assigned::default() }));
     }
     rollout.epoch = rollout.epoch.saturating_add(1);
     if floors != observed.ledger.floors && !rollout.queue.is_empty() {

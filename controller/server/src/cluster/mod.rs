@@ -70,6 +70,6 @@ impl Cluster {
     }
 
     pub fn kubernetes(self: &Arc<Self>) -> kube::Client {
-        self.kubernetes.get_or_init(|| tunnel::kubernetes(self, None)).clone()
+        self.kubernetes.get_or_init(|| tunnel::client(self, tunnel::Service::Api, None)).clone()
     }
 }

@@ -179,8 +179,10 @@ impl Cluster {
         });
         preview.problems = join_all(checks).await.into_iter().flatten().collect();
         for node in api_servers {
-            let (client, request) =
-                (tunnel::kubernetes(self, Some(node.clone())), http::Request::get("/metrics").body(Vec::new())?);
+            let (client, request) = (
+                tunnel::client(self, tunnel::Service::Api, Some(node.clone())),
+                http::Request::get("/metrics").body(Vec::new())?,
+            );
             match client.request_text(request).await {
                 Ok(metrics) => {
                     let called = operation::removed_apis(&metrics, minor)

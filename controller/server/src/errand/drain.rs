@@ -1,5 +1,7 @@
 //! Empties a node through the eviction API. Nothing is ever forced: whatever refuses is named instead.
 
+use std::{sync::Arc, time::Duration};
+
 use anyhow::Result;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
@@ -8,20 +10,35 @@ use serde_json::json;
 use towline_common::unix_seconds;
 use towline_plan::{advance::Found, spec::Rollout};
 
-use super::node;
+use super::{
+    leader::{self, Leader},
+    node,
+};
+use crate::cluster::Cluster;
+
+/// By now a lease has changed hands by itself.
+const LEASE: Duration = Duration::from_secs(20);
 
 /// How long past its grace period a pod on a dead node is waited for. No kubelet is there to confirm its end.
 const DEAD_NODE_SECONDS: i64 = 30;
 
-pub async fn drain(client: &Client, name: &str, rollout: &Rollout) -> Result<Found> {
+pub async fn drain(cluster: &Arc<Cluster>, name: &str, rollout: &Rollout, age: Duration) -> Result<Found> {
+    let client = &cluster.kubernetes();
     let ready = node::summary(&node::cordon(client, name).await?).ready;
     let (leaving, staying): (Vec<_>, Vec<_>) =
         pods(client, name).await?.into_iter().partition(|it| it.metadata.deletion_timestamp.is_some());
     // All or none, so that a node which cannot be emptied keeps the pods that nothing protects.
-    for dry_run in [true, false] {
-        if let Some(refusal) = evict_all(client, &staying, rollout, dry_run).await? {
-            return Ok(Found::Failed(refusal));
-        }
+    if let Some(refusal) = evict_all(client, &staying, rollout, true).await? {
+        return Ok(Found::Failed(refusal));
+    }
+    // With no controller manager at work, an evicted pod would stay among its Service's endpoints.
+    match if staying.is_empty() { Leader::Working } else { leader::find(cluster).await? } {
+        Leader::Working => {}
+        Leader::Unknown if age > LEASE => {}
+        _ => return Ok(Found::Pending("waiting for a controller manager to lead".into())),
+    }
+    if let Some(refusal) = evict_all(client, &staying, rollout, false).await? {
+        return Ok(Found::Failed(refusal));
     }
     let overdue = |pod: &Pod| {
         pod.metadata.deletion_timestamp.as_ref().is_some_and(|it| it.0.as_second() + DEAD_NODE_SECONDS < unix_seconds())

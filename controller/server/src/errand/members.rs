@@ -28,7 +28,7 @@ async fn leads(cluster: &Arc<Cluster>, tier: Tier, node: &NodeName) -> Result<bo
     if tier == Tier::Etcd {
         return etcd::Member::on(cluster, node).leads().await;
     }
-    tunnel::kubernetes(cluster, Some(node.clone()))
+    tunnel::client(cluster, tunnel::Service::Api, Some(node.clone()))
         .request_text(http::Request::get("/readyz").body(Vec::new())?)
         .await?;
     Ok(false)

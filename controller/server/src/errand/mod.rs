@@ -3,6 +3,7 @@
 mod drain;
 mod etcd;
 mod gate;
+mod leader;
 mod members;
 mod node;
 mod objects;
@@ -88,8 +89,13 @@ async fn attempt(cluster: &Arc<Cluster>, errand: &Errand, age: Duration) -> Resu
                 Phase::GateAfter => {
                     gate::run(&client, rollout.gates.after.as_ref(), "after", node, (plan, *turn)).await
                 }
-                Phase::Drain => drain::drain(&client, node, rollout).await,
+                Phase::Drain => drain::drain(cluster, node, rollout, age).await,
                 Phase::Verify => verify::verify(&client, node, age).await,
+                // A failure here costs only time: the lease also runs out by itself.
+                Phase::HandOver => {
+                    let _ = leader::find(cluster).await;
+                    Ok(Found::Done)
+                }
                 Phase::Change | Phase::Uncordon | Phase::Undo => Ok(Found::Done),
             }
         }
