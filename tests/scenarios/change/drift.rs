@@ -32,13 +32,15 @@ pub fn etcds_config_is_repaired_on_every_member_while_writes_go_on(cluster: &Clu
 pub fn a_file_a_program_a_unit_and_a_route_are_repaired(cluster: &Cluster) -> Result<()> {
     let (host, restarts) = (cluster.lab.host("w1")?, Restarts::from_now(cluster)?);
     let program = host.sh("ls /opt/towline/kube-proxy/*/kube-proxy")?;
-    let state =
-        format!("sha256sum {DNSMASQ_CONFIG} {program}; ip -4 route show dev towline0; systemctl is-active kubelet");
+    let state = format!(
+        "sha256sum {DNSMASQ_CONFIG} {program}; ip -4 route show dev towline0; nft list table ip towline; systemctl is-active kubelet"
+    );
     let before = host.sh(&state)?;
     host.sh(&format!(
         "rm {DNSMASQ_CONFIG} {program}
          echo swapped >{program}
          ip route delete $(ip -4 route show dev towline0 | head -n 1 | cut -d ' ' -f 1)
+         nft delete table ip towline
          systemctl stop kubelet"
     ))?;
 
@@ -46,6 +48,7 @@ pub fn a_file_a_program_a_unit_and_a_route_are_repaired(cluster: &Cluster) -> Re
         &format!("{DNSMASQ_CONFIG} was missing"),
         &format!("{program} was changed; kept in"),
         "a route to a peer on towline0 was missing",
+        "nftables table towline was missing",
         "kubelet.service was stopped",
     ];
     for report in reports {

@@ -5,6 +5,7 @@ mod cluster;
 mod drift;
 mod freeze;
 mod gates;
+mod host;
 mod interruption;
 mod load;
 mod preview;
@@ -74,6 +75,7 @@ fn an_operator_previews_steers_and_repairs() {
         preview::a_saved_plan_is_applied_and_a_stale_one_refused[cluster];
         preview::a_secret_reaches_the_nodes_and_no_preview[cluster];
         preview::a_removal_needs_allowing[cluster];
+        host::host_settings_arrive_in_order_and_leave_the_host_as_it_was[cluster];
         preview::only_and_limit_confine_a_change[cluster];
         gates::gates_run_before_and_after_a_node[cluster];
         gates::a_failed_gate_halts_the_rollout_until_it_is_resumed[cluster];

@@ -93,7 +93,12 @@ fn five_etcd_members_outlast_the_loss_of_two() {
     wait_for_nodes(&cp1, &["cp1"]).unwrap();
     assert_eq!(members(&cp1).unwrap(), ["cp1", "e1", "e2", "e3", "e4"]);
 
-    in_parallel(&["e1", "e2"], |name| lab.host(name)?.power_off()).unwrap();
+    // One is lost with its disk, and must not come back empty under its old identity.
+    let e1 = lab.host("e1").unwrap();
+    e1.sh("systemctl stop etcd; rm -r /var/lib/etcd; systemctl start etcd || true").unwrap();
+    wait_for("etcd to refuse", PATIENCE, || e1.sh("journalctl -u etcd | grep 'has no permit to fill it'")).unwrap();
+    assert_eq!(e1.try_sh("ls /var/lib/etcd").unwrap().stdout, "");
+    lab.host("e2").unwrap().power_off().unwrap();
     let answer = wait_for("a write", PATIENCE, || cp1.sh(&format!("{ETCDCTL} put /lab/alive yes")));
     assert_eq!(answer.unwrap(), "OK");
 }

@@ -65,7 +65,7 @@ impl Scope {
         let known: BTreeSet<_> = steps.iter().map(|name| component(name)).collect();
         let components = self.only.iter().filter(|name| !known.contains(&component(name))).map(|name| {
             let fix = format!("choose from {}", Vec::from_iter(steps.iter().copied()).join(", "));
-            Fault::new(KeyPath::default(), format!("--only {name} names no component"), fix)
+            Fault::new(KeyPath::new(["components"]), format!("--only {name} names no component"), fix)
         });
         let mut names = BTreeSet::new();
         for name in ledger.fleet(plan.spec()) {
