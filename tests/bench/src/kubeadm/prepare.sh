@@ -1,3 +1,4 @@
+#!/bin/sh -e
 # Installs the downloaded runtime, a static pod network and kubelet's unit.
 # Takes PAUSE, REGISTRY, ROUTES and NETWORK from the environment.
 cd /root/downloads
