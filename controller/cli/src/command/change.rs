@@ -218,8 +218,9 @@ async fn publish(client: &mut Client, change: &Change, args: &PublishArgs) -> Re
         }
     };
     if args.detach {
+        let state = if preview.new { "published" } else { "current" };
         return args.output.print(&serde_json::json!({"plan": plan}), |_| {
-            format!("Plan {plan} is current. Follow it with `towline rollout watch`.")
+            format!("Plan {plan} is {state}. Follow it with `towline rollout watch`.")
         });
     }
     let pause = preview.passes.iter().find(|pass| pass.one_way && change.pause_before_one_way).map(|pass| pass.plan);
