@@ -8,12 +8,11 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use towline_lab::{Host, Lab, PAGE, in_parallel, paths, wait_until};
+use towline_lab::{Host, Lab, PAGE, Stopwatch, in_parallel, kubeadm, paths, wait_until};
 
 use crate::{
     compare::{Schedule, Side, compare, round},
-    idle, kubeadm,
-    stopwatch::Stopwatch,
+    idle,
 };
 
 pub fn run(schedule: Schedule) -> Result<Value> {

@@ -3,9 +3,7 @@
 mod compare;
 mod idle;
 mod install;
-mod kubeadm;
 mod peers;
-mod stopwatch;
 mod transfer;
 mod upgrade;
 

@@ -4,9 +4,9 @@ use std::{fs, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use towline_lab::{Host, Lab, Mirror, Payload, Run, Spec, in_parallel, wait_until};
+use towline_lab::{Host, Lab, Mirror, Payload, Run, Spec, Stopwatch, in_parallel, wait_until};
 
-use crate::{compare::round, stopwatch::Stopwatch};
+use crate::compare::round;
 
 const PATIENCE: Duration = Duration::from_secs(1800);
 

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use towline_lab::{
-    Host, Lab, Mirror, Payload, Run, Spec,
+    Host, Lab, Mirror, Payload, Run, Spec, Stopwatch,
     hub::{self, daemon::Daemon},
     paths, wait_until,
 };
@@ -16,7 +16,6 @@ use towline_lab::{
 use crate::{
     compare::{median, round},
     idle::{agent_status, megabytes},
-    stopwatch::Stopwatch,
 };
 
 const PATIENCE: Duration = Duration::from_secs(600);

@@ -4,13 +4,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use towline_lab::{Host, KUBERNETES_NEXT, Lab, Run, wait_until};
+use towline_lab::{Host, KUBERNETES_NEXT, Lab, Run, Stopwatch, kubeadm, wait_until};
 
 use crate::{
     compare::{Schedule, Side, compare, median, round},
     install::{install, load_page, wait_until_ready},
-    kubeadm,
-    stopwatch::Stopwatch,
 };
 
 const SAMPLES: usize = 9;

@@ -4,13 +4,13 @@ use anyhow::Result;
 use serde_json::json;
 use towline_lab::{KUBERNETES, KUBERNETES_NEXT};
 use towline_plan::{advance::Phase, view::RolloutPhase};
-use towline_scenarios::shows;
-
-use crate::{
+use towline_scenarios::{
     cluster::{Cluster, version_of, waits_because},
     load::web,
-    upgrade::KUBERNETES_STEPS,
+    shows,
 };
+
+use crate::upgrade::KUBERNETES_STEPS;
 
 const BUDGET: &str = "keep-the-ledger";
 

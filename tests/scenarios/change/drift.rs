@@ -2,12 +2,11 @@
 
 use anyhow::{Context, Result};
 use towline_lab::in_parallel;
-use towline_scenarios::shows;
-
-use crate::{
+use towline_scenarios::{
     cluster::{Cluster, is_in_state},
     load::Load,
     restarts::Restarts,
+    shows,
 };
 
 const DNSMASQ_CONFIG: &str = "/etc/towline/dnsmasq.conf";

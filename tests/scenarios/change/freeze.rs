@@ -5,9 +5,7 @@ use std::fs;
 use anyhow::Result;
 use towline_lab::{Run, paths};
 use towline_plan::view::RolloutPhase;
-use towline_scenarios::shows;
-
-use crate::{cluster::Cluster, restarts::Restarts};
+use towline_scenarios::{cluster::Cluster, restarts::Restarts, shows};
 
 pub fn a_controller_on_older_data_freezes_until_it_is_thawed(cluster: &mut Cluster) -> Result<()> {
     let (data, backup) = (paths::controller_data(), paths::hub().join("controller-backup"));

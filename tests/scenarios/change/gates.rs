@@ -4,9 +4,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use towline_lab::cache::images::BUSYBOX;
 use towline_plan::view::RolloutPhase;
-use towline_scenarios::shows;
-
-use crate::{cluster::Cluster, restarts::Restarts};
+use towline_scenarios::{cluster::Cluster, restarts::Restarts, shows};
 
 fn gate(script: &str) -> Value {
     json!({"image": BUSYBOX, "command": ["sh", "-c", script]})

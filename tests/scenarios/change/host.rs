@@ -2,8 +2,7 @@
 
 use anyhow::Result;
 use serde_json::json;
-
-use crate::cluster::Cluster;
+use towline_scenarios::cluster::Cluster;
 
 const STATE: &str = "cat /etc/issue /proc/sys/net/ipv4/tcp_keepalive_time; systemctl is-active greet || true";
 

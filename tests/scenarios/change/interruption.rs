@@ -3,11 +3,9 @@
 use anyhow::{Context, Result};
 use towline_lab::{Host, KUBERNETES_NEXT};
 use towline_plan::{advance::Phase, view::RolloutPhase};
+use towline_scenarios::cluster::{Cluster, is_in_state, is_moving};
 
-use crate::{
-    cluster::{Cluster, is_in_state, is_moving},
-    upgrade::KUBERNETES_STEPS,
-};
+use crate::upgrade::KUBERNETES_STEPS;
 
 /// One death in each of a minor upgrade's three passes.
 pub fn an_upgrade_outlasts_the_controller_a_host_and_an_agent(cluster: &mut Cluster) -> Result<()> {

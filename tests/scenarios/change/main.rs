@@ -1,16 +1,13 @@
 //! Changing a running cluster. An install takes a while, so each test makes one and runs several checks on it.
 
 mod budget;
-mod cluster;
 mod drift;
 mod freeze;
 mod gates;
 mod host;
 mod interruption;
-mod load;
 mod preview;
 mod refusal;
-mod restarts;
 mod revert;
 mod rollback;
 mod steering;
@@ -18,9 +15,7 @@ mod upgrade;
 
 use towline_lab::Lab;
 use towline_plan::spec::{CONTROL_PLANE, ETCD, WORKER};
-use towline_scenarios::checks;
-
-use crate::{cluster::Cluster, load::Load};
+use towline_scenarios::{checks, cluster::Cluster, load::Load};
 
 #[test]
 fn upgrades_under_load_fail_no_request_and_lose_no_write() {

@@ -5,9 +5,9 @@ use std::fs;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use towline_lab::{Spec, paths};
-use towline_scenarios::shows;
+use towline_scenarios::{cluster::Cluster, restarts::Restarts, shows};
 
-use crate::{cluster::Cluster, refusal::refused, restarts::Restarts};
+use crate::refusal::refused;
 
 fn with_file(cluster: &Cluster, path: &str, content: Value) -> Spec {
     cluster.spec().components(json!({"host": {"files": {path: content}}}))

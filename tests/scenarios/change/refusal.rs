@@ -4,9 +4,7 @@ use anyhow::{Context, Result};
 use serde_json::json;
 use towline_lab::{KUBERNETES, KUBERNETES_NEXT, Spec};
 use towline_plan::catalogue::Product;
-use towline_scenarios::shows;
-
-use crate::cluster::Cluster;
+use towline_scenarios::{cluster::Cluster, shows};
 
 pub fn a_skipped_minor_is_refused_with_the_valid_path(cluster: &Cluster) -> Result<()> {
     let too_new = Product::KubeApiserver.versions().into_iter().find(|it| it.minor == KUBERNETES.minor + 2);

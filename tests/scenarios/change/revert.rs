@@ -4,11 +4,10 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use towline_lab::wait_for;
 use towline_plan::view::RolloutPhase;
-use towline_scenarios::shows;
-
-use crate::{
+use towline_scenarios::{
     cluster::{Cluster, PATIENCE, is_in_state},
     restarts::Restarts,
+    shows,
 };
 
 const COMPLAINT: &str = "unknown flag: --no-such-flag";

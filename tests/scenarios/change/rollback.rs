@@ -3,9 +3,9 @@
 use anyhow::{Context, Result};
 use towline_lab::{KUBERNETES, KUBERNETES_NEXT};
 use towline_plan::{advance::Outcome, view::HistoryEntry};
-use towline_scenarios::shows;
+use towline_scenarios::{cluster::Cluster, shows};
 
-use crate::{cluster::Cluster, upgrade::KUBERNETES_STEPS};
+use crate::upgrade::KUBERNETES_STEPS;
 
 pub fn a_minor_upgrade_is_rolled_back_before_its_one_way_step(cluster: &mut Cluster) -> Result<()> {
     let old = cluster.spec();

@@ -4,11 +4,10 @@ use anyhow::Result;
 use serde_json::json;
 use towline_common::unix_seconds;
 use towline_plan::view::RolloutPhase;
-use towline_scenarios::shows;
-
-use crate::{
+use towline_scenarios::{
     cluster::{Cluster, waits_because},
     restarts::Restarts,
+    shows,
 };
 
 pub fn a_closed_window_holds_restarts_back(cluster: &mut Cluster) -> Result<()> {

@@ -5,8 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, ensure};
 use towline_lab::{CLUSTER, KUBERNETES_NEXT, Lab, Spec, paths, wait_for};
 use towline_plan::{Version, catalogue::Product, view::Preview};
-
-use crate::{
+use towline_scenarios::{
     cluster::{Cluster, PATIENCE},
     load::Load,
     restarts::{Restarts, previewed},

@@ -1,5 +1,9 @@
 //! Questions that several scenarios ask of a lab.
 
+pub mod cluster;
+pub mod load;
+pub mod restarts;
+
 use std::{collections::BTreeMap, process::Command, time::Duration};
 
 use anyhow::{Context, Result, ensure};

@@ -16,7 +16,10 @@ const PATIENCE: Duration = Duration::from_secs(180);
 impl Lab {
     /// Sets kubectl up on the hub and on every host.
     pub fn set_kubeconfig(&self, kubeconfig: &str) -> Result<()> {
-        files::write(paths::kubeconfig(), format!("{kubeconfig}\n"))
+        // Clients read it while it is being replaced.
+        let next = paths::kubeconfig().with_extension("next");
+        files::write(&next, format!("{kubeconfig}\n"))?;
+        Ok(std::fs::rename(next, paths::kubeconfig())?)
     }
 
     pub fn kubectl(&self, arguments: &[&str]) -> Result<String> {

@@ -1,9 +1,9 @@
-//! A client of the API through api-proxy, with a new connection for each request. It retries only when told to.
+//! A client of the API, with a new connection for each request. It retries only when told to.
 
 use std::{
     fs,
     io::{BufRead, BufReader, Read, Write},
-    net::{Ipv4Addr, TcpStream},
+    net::{SocketAddr, TcpStream},
     sync::Arc,
     thread,
     time::Duration,
@@ -19,12 +19,13 @@ use rustls::{
 use serde_json::Value;
 use towline_lab::paths;
 
-const API_PROXY: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 6444);
-
 /// As in client-go.
 const RETRIES: usize = 10;
 
-pub struct Api(Arc<ClientConfig>);
+pub struct Api {
+    server: SocketAddr,
+    tls: Arc<ClientConfig>,
+}
 
 struct Response {
     status: u16,
@@ -33,7 +34,7 @@ struct Response {
 }
 
 impl Api {
-    pub fn from_kubeconfig() -> Result<Self> {
+    pub fn from_kubeconfig(server: SocketAddr) -> Result<Self> {
         let config: Value = serde_json::from_str(&fs::read_to_string(paths::kubeconfig())?)?;
         let pem = |pointer: &str| -> Result<Vec<u8>> {
             let field = config.pointer(pointer).and_then(Value::as_str);
@@ -49,7 +50,7 @@ impl Api {
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots)
             .with_client_auth_cert(vec![certificate], key)?;
-        Ok(Self(tls.into()))
+        Ok(Self { server, tls: tls.into() })
     }
 
     /// The calling thread must be on a node's network.
@@ -67,14 +68,14 @@ impl Api {
     }
 
     fn post(&self, path: &str, body: &str) -> Result<Response> {
-        let socket = TcpStream::connect(API_PROXY).context("connecting")?;
+        let socket = TcpStream::connect(self.server).context("connecting")?;
         socket.set_nodelay(true)?;
         socket.set_read_timeout(Some(Duration::from_secs(60)))?;
-        let mut stream = StreamOwned::new(ClientConnection::new(self.0.clone(), API_PROXY.0.into())?, socket);
+        let mut stream = StreamOwned::new(ClientConnection::new(self.tls.clone(), self.server.ip().into())?, socket);
         let request = format!(
             "POST {path} HTTP/1.1\r\nHost: {}\r\nConnection: close\r\n\
              Content-Type: application/json\r\nContent-Length: {}\r\n\r\n{body}",
-            API_PROXY.0,
+            self.server,
             body.len()
         );
         stream.write_all(request.as_bytes()).and_then(|()| stream.flush()).context("sending")?;

@@ -1,14 +1,12 @@
-//! The peer: real kubeadm, scripted to wait for nothing that it need not.
+//! Real kubeadm, scripted to wait for nothing that it need not: the benchmarks' peer, and a cluster to adopt.
 
 mod host;
 
 use std::time::Duration;
 
+use crate::{Host, KUBERNETES, KUBERNETES_NEXT, Lab, Run, in_parallel, kube_proxy_needs, kubelet_needs, wait_for};
 use anyhow::{Context, Result};
 use serde_json::json;
-use towline_lab::{
-    Host, KUBERNETES, KUBERNETES_NEXT, Lab, Run, in_parallel, kube_proxy_needs, kubelet_needs, wait_for,
-};
 use towline_plan::catalogue::Product;
 
 use self::host::{download, is_control_plane, prepare};

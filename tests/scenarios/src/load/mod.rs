@@ -7,7 +7,10 @@ mod writer;
 use anyhow::Result;
 use towline_lab::Lab;
 
-use self::{web::Callers, writer::Writer};
+pub use self::{
+    web::Callers,
+    writer::{Writer, all_stored},
+};
 
 pub struct Load {
     callers: Callers,

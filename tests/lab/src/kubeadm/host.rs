@@ -1,8 +1,8 @@
 //! Everything that kubeadm expects to find on a host, from the same mirror and builds as Towline's.
 
+use crate::{Host, KUBERNETES, Lab, Mirror, hub, in_parallel};
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use towline_lab::{Host, KUBERNETES, Lab, Mirror, hub, in_parallel};
 use towline_plan::{
     Version,
     catalogue::{Companions, Product, companions_of},
