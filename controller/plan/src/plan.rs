@@ -10,7 +10,9 @@ use serde::{Deserialize, Serialize};
 use towline_proto::{Digest, NodeName, Peers, SealedStep};
 
 use crate::{
-    Ledger, Lock, Locked, render,
+    Ledger, Lock, Locked,
+    ledger::Amendment,
+    render,
     spec::{self, Spec},
 };
 
@@ -54,6 +56,9 @@ pub struct Header {
     pub title: String,
     /// Some steps are still the parent's, so applying the same spec again has more to do.
     pub partial: bool,
+    /// Recorded in the ledger when this plan's turn comes. Its steps are rendered as if they were already.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub amendments: Vec<Amendment>,
 }
 
 /// A node's steps are frozen when first rendered: when the plan is published, or later, when the node enrols.

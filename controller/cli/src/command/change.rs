@@ -1,6 +1,7 @@
 //! `towline plan`, `apply` and `rollback`: preview, confirm, publish, follow.
 
 use std::{
+    collections::BTreeMap,
     io::{self, IsTerminal},
     path::PathBuf,
 };
@@ -10,10 +11,11 @@ use serde::{Deserialize, Serialize};
 use tonic::Code;
 use towline_common::{dial::explain, durable::Document};
 use towline_plan::{
+    operation::Procedure,
     spec::{Downloader, Source},
     view::{Allowance, Preview},
 };
-use towline_proto::{ApplyRequest, ClusterRef, Digest, Proposal, Rollback, proposal::Goal};
+use towline_proto::{ApplyRequest, ClusterRef, Digest, Proposal, Rollback, SecretValue, proposal::Goal};
 
 use super::{
     ClusterArg, OutputArg,
@@ -80,6 +82,18 @@ pub struct RollbackArgs {
     publish: PublishArgs,
 }
 
+/// What every procedure's command takes.
+#[derive(clap::Args)]
+pub struct OrderArgs {
+    /// Only show what it would do
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    cluster: ClusterArg,
+    #[command(flatten)]
+    publish: PublishArgs,
+}
+
 #[derive(clap::Args)]
 struct PublishArgs {
     /// Do not ask. What needs a typed confirmation still needs --allow
@@ -125,6 +139,12 @@ struct Change {
     supplier: Option<Supplier>,
 }
 
+impl From<Proposal> for Change {
+    fn from(proposal: Proposal) -> Self {
+        Self { proposal, source: None, reviewed: None, pause_before_one_way: false, supplier: None }
+    }
+}
+
 impl Change {
     async fn of(client: &mut Client, file: &SpecFile, ScopeArgs { only, limit }: ScopeArgs) -> Result<Self> {
         let loaded = crate::openstack::load(file)?;
@@ -147,6 +167,15 @@ impl Change {
         read(reply(client.operator().await?.plan(self.proposal.clone()).await)?)
     }
 
+    /// Fails if the change is refused.
+    async fn show(&self, client: &mut Client, output: &OutputArg) -> Result<Preview> {
+        let preview = self.preview(client).await?;
+        if output.is_json() || !preview.is_refused() {
+            output.print(&preview, show::preview::whole)?;
+        }
+        self.refuse(&preview).map(|()| preview)
+    }
+
     fn refuse(&self, preview: &Preview) -> Result<()> {
         ensure!(!preview.is_refused(), "{}", show::preview::refusal(preview, self.source.as_ref()));
         Ok(())
@@ -156,11 +185,7 @@ impl Change {
 pub async fn plan(client: &mut Client, PlanArgs { file, scope, out, output }: PlanArgs) -> Result<()> {
     let spec = SpecFile::read(&file.file)?;
     let change = Change::of(client, &spec, scope.clone()).await?;
-    let preview = change.preview(client).await?;
-    if output.is_json() || !preview.is_refused() {
-        output.print(&preview, show::preview::whole)?;
-    }
-    change.refuse(&preview)?;
+    let preview = change.show(client, &output).await?;
     let Some(path) = out else { return Ok(()) };
     ensure!(
         !path.exists() || SavedPlan::load(&path).is_ok(),
@@ -189,13 +214,24 @@ pub async fn apply(client: &mut Client, args: ApplyArgs) -> Result<()> {
 
 pub async fn rollback(client: &mut Client, args: RollbackArgs) -> Result<()> {
     let goal = Goal::Rollback(Rollback { cluster: Some(args.cluster.reference()), plan: args.plan.unwrap_or(0) });
-    let proposal = Proposal { goal: Some(goal), ..Proposal::default() };
-    publish(
-        client,
-        &Change { proposal, source: None, reviewed: None, pause_before_one_way: false, supplier: None },
-        &args.publish,
-    )
-    .await
+    publish(client, &Proposal { goal: Some(goal), ..Proposal::default() }.into(), &args.publish).await
+}
+
+/// Previews a procedure, and publishes and follows it as `apply` does. `secrets` are what the operator brings to it.
+#[allow(dead_code)]
+pub async fn order(
+    client: &mut Client,
+    procedure: &Procedure,
+    secrets: BTreeMap<String, SecretValue>,
+    args: &OrderArgs,
+) -> Result<()> {
+    let ordered =
+        towline_proto::Procedure { cluster: Some(args.cluster.reference()), json: serde_json::to_vec(procedure)? };
+    let change = Change::from(Proposal { goal: Some(Goal::Procedure(ordered)), secrets, ..Proposal::default() });
+    if !args.dry_run {
+        return publish(client, &change, &args.publish).await;
+    }
+    change.show(client, &args.publish.output).await.map(drop)
 }
 
 async fn publish(client: &mut Client, change: &Change, args: &PublishArgs) -> Result<()> {

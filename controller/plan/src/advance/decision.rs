@@ -3,13 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use towline_proto::{NodeName, Tier};
+use towline_proto::NodeName;
 
 use super::{Applied, Assigned, Errand, Observed, Rollout};
-use crate::{
-    Target,
-    ledger::{EtcdCluster, Floor},
-};
+use crate::{Target, ledger::Amendment};
 
 #[derive(Debug, Default)]
 pub struct Decision {
@@ -28,8 +25,7 @@ pub struct Decision {
 pub enum Action {
     Assign(NodeName, Assigned),
     Apply(String, Option<Applied>),
-    Found(EtcdCluster),
-    RaiseFloor(Tier, Floor),
+    Amend(Amendment),
     Rollout(Rollout),
 }
 
@@ -39,8 +35,7 @@ impl Observed {
             Action::Assign(node, assigned) => drop(self.assigned.insert(node, assigned)),
             Action::Apply(name, Some(applied)) => drop(self.applied.insert(name, applied)),
             Action::Apply(name, None) => drop(self.applied.remove(&name)),
-            Action::Found(cluster) => self.ledger.etcd = Some(cluster),
-            Action::RaiseFloor(tier, floor) => _ = self.ledger.floors.insert(tier, floor),
+            Action::Amend(amendment) => self.ledger.amend(&amendment),
             Action::Rollout(rollout) => self.rollout = rollout,
         }
     }

@@ -7,7 +7,7 @@ use towline_proto::{SealedStep, Tier};
 use super::{Action, Blocker, Engine, Errand, Urgency, budget::Budget, install::disconnected, node::Node};
 use crate::{
     Cost,
-    ledger::Floor,
+    ledger::{Amendment, Floor},
     transition::{holds_data, minor},
 };
 
@@ -158,7 +158,7 @@ impl<'a> Engine<'a> {
         if !irreversible {
             return Ok(());
         }
-        let raise = Action::RaiseFloor(tier, Floor { minor: minor(step), plan });
+        let raise = Action::Amend(Amendment::Floor(tier, Floor { minor: minor(step), plan }));
         if !self.decision.actions.contains(&raise) {
             self.decision.actions.push(raise);
         }

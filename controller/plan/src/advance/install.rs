@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     Target, blob,
-    ledger::EtcdCluster,
+    ledger::{Amendment, EtcdCluster},
     preflight,
     render::{self, Unrendered},
 };
@@ -216,7 +216,10 @@ impl<'a> Engine<'a> {
         if let Some(name) = members.keys().find(|&name| unfit(name)) {
             return Err(Urgency::Queued.because(format!("waiting for {name}, another founding member")));
         }
-        let found = Action::Found(EtcdCluster { token: Digest::of(ledger.keys.etcd.signer_pem()).short(), members });
+        let found = Action::Amend(Amendment::Etcd(EtcdCluster {
+            token: Digest::of(ledger.keys.etcd.signer_pem()).short(),
+            members,
+        }));
         if !self.decision.actions.contains(&found) {
             self.decision.actions.push(found);
         }

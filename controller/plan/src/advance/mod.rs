@@ -31,7 +31,7 @@ pub use stored::*;
 use towline_proto::{NodeName, StepReport, StepState, Tier};
 
 use self::node::Node;
-use crate::{Plan, Target, skew::Skew};
+use crate::{Plan, Target, ledger::Amendment, skew::Skew};
 
 pub fn advance(plans: &Plans, observed: &Observed, now: Now) -> Decision {
     let mut engine = Engine::new(plans, observed, now);
@@ -41,6 +41,9 @@ pub fn advance(plans: &Plans, observed: &Observed, now: Now) -> Decision {
             "start the controller on its latest data, or overrule the nodes with `towline rollout resume --thaw`";
         engine.wait(Target::Cluster, Urgency::Fatal.because(reason).next(next));
         return engine.decision;
+    }
+    if let owed @ [_, ..] = observed.rollout.owed(&plans.active.header) {
+        return engine.amend(owed);
     }
     let mut nodes = engine.enrolled_nodes();
     engine.stage(&mut nodes);
@@ -119,6 +122,18 @@ impl<'a> Engine<'a> {
         }
     }
 
+    /// A plan's steps assume its amendments, so nothing of it is assigned until they are recorded.
+    fn amend(mut self, amendments: &[Amendment]) -> Decision {
+        match self.rollout.why_stopped() {
+            Some(reason) => self.wait(Target::Cluster, Urgency::Queued.because(reason)),
+            None => {
+                self.decision.actions.extend(amendments.iter().cloned().map(Action::Amend));
+                self.rollout.amended = self.rollout.plan;
+            }
+        }
+        self.finish(Vec::new())
+    }
+
     fn wait(&mut self, target: Target, blocker: Blocker) {
         let blockers = self.decision.waiting.entry(target).or_default();
         if blockers.iter().all(|it| (&it.step, &it.reason) != (&blocker.step, &blocker.reason)) {
@@ -157,7 +172,8 @@ impl<'a> Engine<'a> {
         if matches!(self.rollout.state, State::Running | State::Paused) {
             // Going back past a plan that never completed would disrupt nodes that no preview named.
             let one_back = self.rollout.last_good == Some(self.plan.header.parent);
-            let undo = canary && one_back && self.rollout.undoing.is_none();
+            // The plan before an amendment no longer fits the ledger.
+            let undo = canary && one_back && self.rollout.undoing.is_none() && self.plan.header.amendments.is_empty();
             self.rollout.state = State::Halted { failure, undo };
         }
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use towline_proto::{Assignment, Digest, NodeName, Tier};
 
-use crate::{Cost, Target};
+use crate::{Cost, Header, Target, ledger::Amendment};
 
 /// Where a cluster stands in its list of plans.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -21,6 +21,9 @@ pub struct Rollout {
     pub proven: BTreeSet<Tier>,
     /// The last plan that a snapshot of etcd was taken for.
     pub snapshot: u64,
+    /// The last plan whose amendments were recorded.
+    #[serde(default)]
+    pub amended: u64,
     /// Nodes that the operator has left out of this operation.
     pub skipped: BTreeSet<NodeName>,
     /// Set while the plan is an automatic rollback: what made it necessary.
@@ -83,6 +86,11 @@ impl Rollout {
         (self.plan, self.queue, self.state) = (first, rest.to_vec(), State::Running);
         (self.pause_before, self.undoing) = (BTreeSet::new(), None);
         self.proven.clear();
+    }
+
+    /// The amendments of a current plan that are not in the ledger yet.
+    pub fn owed<'a>(&self, plan: &'a Header) -> &'a [Amendment] {
+        if self.amended == plan.number { &[] } else { &plan.amendments }
     }
 
     pub fn is_running(&self) -> bool {

@@ -1,19 +1,23 @@
 //! What the controller has learnt or allotted. It outlives every plan.
 
+mod amendment;
+mod host;
+mod keys;
+
 use std::{
     borrow::Cow,
     collections::{BTreeMap, BTreeSet},
     net::{Ipv4Addr, Ipv6Addr},
 };
 
-use ipnet::{Ipv4Net, Ipv6Net};
+pub use amendment::Amendment;
+pub use host::Host;
+use ipnet::Ipv4Net;
+pub use keys::{KeySet, Keys};
 use serde::{Deserialize, Serialize};
-use towline_proto::{Authority, Digest, Facts, GroupName, NodeName, Tier, Traits};
+use towline_proto::{Digest, GroupName, NodeName, Tier};
 
-use crate::{
-    catalogue::Arch,
-    spec::{self, Spec},
-};
+use crate::spec::{self, Spec};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ledger {
@@ -39,57 +43,6 @@ pub struct Enrolled {
     pub host: Host,
 }
 
-/// The facts that rendering depends on.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Host {
-    pub arch: Arch,
-    pub os: String,
-    pub cgroup_version: u32,
-    pub systemd_resolved: bool,
-    /// Older than 2.35, or not glibc at all.
-    pub old_libc: bool,
-    #[serde(default)]
-    pub traits: Traits,
-    /// By address, where it is not the usual 1500.
-    pub mtus: BTreeMap<Ipv4Addr, u32>,
-    /// The best IPv6 address on the link of each IPv4 one.
-    #[serde(default)]
-    pub ipv6: BTreeMap<Ipv4Addr, Ipv6Addr>,
-}
-
-const USUAL_MTU: u32 = 1500;
-
-/// Of one host. A node cannot fill the ledger.
-const MAX_ADDRESSES: usize = 64;
-
-impl Host {
-    /// `None` for an architecture that Kubernetes is not installed on.
-    pub fn from_facts(facts: &Facts) -> Option<Self> {
-        let mut glibc = facts.glibc.split('.').map(|part| part.parse::<u32>().unwrap_or(0));
-        let unusual = facts.addresses.iter().filter(|(_, mtu)| **mtu != USUAL_MTU);
-        let mtus = unusual.filter_map(|(address, &mtu)| Some((address.parse().ok()?, mtu.clamp(576, 9000))));
-        let ipv6 = facts.interfaces.iter().filter_map(|(address, interface)| {
-            let best = interface.ipv6.first()?.parse::<Ipv6Net>().ok()?.addr();
-            let is_global = best.segments()[0] >> 13 == 1;
-            (is_global || best.is_unique_local()).then_some((address.parse().ok()?, best))
-        });
-        Some(Self {
-            arch: Arch::from_machine(&facts.architecture)?,
-            os: facts.os.chars().take(100).collect(),
-            cgroup_version: facts.cgroup_version,
-            systemd_resolved: facts.systemd_resolved,
-            old_libc: (glibc.next(), glibc.next()) < (Some(2), Some(35)),
-            traits: facts.traits.unwrap_or_default(),
-            mtus: mtus.take(MAX_ADDRESSES).collect(),
-            ipv6: ipv6.take(MAX_ADDRESSES).collect(),
-        })
-    }
-
-    pub fn mtu(&self, address: Ipv4Addr) -> u32 {
-        self.mtus.get(&address).copied().unwrap_or(USUAL_MTU)
-    }
-}
-
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct EtcdCluster {
     pub token: String,
@@ -103,50 +56,6 @@ pub struct Floor {
     pub plan: u64,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Keys {
-    pub kubernetes: KeySet,
-    pub etcd: KeySet,
-    pub front_proxy: KeySet,
-    pub service_account: KeySet,
-    pub encryption: KeySet,
-}
-
-/// Every generation that is trusted, with its public half in PEM, and the one that signs.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct KeySet {
-    pub signer: u64,
-    pub trusted: BTreeMap<u64, String>,
-}
-
-impl KeySet {
-    pub fn first(public: String) -> Self {
-        Self { signer: 1, trusted: [(1, public)].into() }
-    }
-
-    pub fn bundle(&self) -> String {
-        self.trusted.values().map(String::as_str).collect()
-    }
-
-    pub fn signer_pem(&self) -> &str {
-        self.trusted.get(&self.signer).map_or("", String::as_str)
-    }
-}
-
-impl Keys {
-    /// Names of the secrets that hold the private halves.
-    pub const SERVICE_ACCOUNT: &str = "service-account";
-    pub const ENCRYPTION: &str = "encryption";
-
-    pub fn authority(&self, authority: Authority) -> (&'static str, &KeySet) {
-        match authority {
-            Authority::Etcd => ("etcd-ca", &self.etcd),
-            Authority::FrontProxy => ("front-proxy-ca", &self.front_proxy),
-            Authority::Kubernetes | Authority::Unspecified => ("kubernetes-ca", &self.kubernetes),
-        }
-    }
-}
-
 impl Ledger {
     /// The spec's entry for a node, or what its group token made it.
     pub fn role<'a>(&self, spec: &'a Spec, name: &NodeName) -> Option<Cow<'a, spec::Node>> {
@@ -155,23 +64,6 @@ impl Ledger {
             let groups = spec::WORKER.parse().into_iter().filter(|worker| *worker != pool).chain([pool.clone()]);
             Some(Cow::Owned(spec::Node { groups: groups.collect(), ..spec::Node::default() }))
         })
-    }
-
-    /// What a node's facts make of it. A new IPv6 address would restart its kubelet, so a known one stays while its link
-    /// has that or none, as just after a boot. Addresses go to every peer, so another node's is not believed.
-    pub fn host_of(&self, name: &NodeName, facts: &Facts) -> Option<Host> {
-        let host = Host::from_facts(facts)?;
-        let mut known = self.nodes.get(name).map(|it| it.host.ipv6.clone()).unwrap_or_default();
-        known.retain(|ipv4, ipv6| {
-            let is_it = |listed: &String| listed.parse::<Ipv6Net>().is_ok_and(|it| it.addr() == *ipv6);
-            let link = facts.interfaces.get(&ipv4.to_string());
-            link.is_some_and(|link| link.ipv6.is_empty() || link.ipv6.iter().any(is_it))
-        });
-        let others = self.nodes.iter().filter(|(other, _)| *other != name).flat_map(|(_, it)| it.host.ipv6.values());
-        let new =
-            host.ipv6.iter().filter(|(ipv4, ipv6)| !known.contains_key(ipv4) && others.clone().all(|it| it != *ipv6));
-        let ipv6 = known.iter().chain(new).take(MAX_ADDRESSES).map(|(&ipv4, &ipv6)| (ipv4, ipv6)).collect();
-        Some(Host { ipv6, ..host })
     }
 
     /// Every node that the cluster should have, enrolled or not.

@@ -12,7 +12,7 @@ use crate::{
     spec::{self, Fault, KeyPath, Spec},
 };
 
-/// `plan` is the operation's last.
+/// `plan` is the operation's last, and `ledger` is as the operation leaves it.
 pub fn refusals(plan: &Plan, current: Option<&Plans>, observed: &Observed, ledger: &Ledger) -> Vec<Fault> {
     let mut faults = enrolled_nodes(plan, ledger);
     if let Some(current) = current.filter(|_| observed.assigned.values().any(|it| it.is_started())) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use towline_plan::{
     advance::{Action, Assigned, Rollout, State as RunState},
-    ledger::Floor,
+    ledger::{Amendment, Floor},
 };
 use towline_proto::{Assignment, Slot, Tier, control_request::Order};
 
@@ -92,6 +92,6 @@ fn thaw(state: &State, rollout: &mut Rollout) -> Result<Vec<Action>> {
         rollout.queue.pop();
         rollout.begin(&[last]);
     }
-    actions.extend(floors.into_iter().map(|(tier, floor)| Action::RaiseFloor(tier, floor)));
+    actions.extend(floors.into_iter().map(|(tier, floor)| Action::Amend(Amendment::Floor(tier, floor))));
     Ok(actions)
 }

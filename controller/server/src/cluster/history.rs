@@ -15,7 +15,7 @@ use towline_plan::{
 };
 use towline_proto::Digest;
 
-use super::State;
+use super::{State, state::write_nodes};
 use crate::store::{Batch, Records};
 
 type Digests = BTreeMap<(Target, String), Digest>;
@@ -126,8 +126,10 @@ impl State {
         let (mut ledger, mut batch, mut annexes) = (self.observed.ledger.clone(), Batch::default(), Vec::new());
         ledger.allot(current.active.spec());
         let mut plans: Vec<Plan> = current.all().cloned().collect();
+        let mut ahead = ledger.clone();
         for (plan, before) in plans.iter_mut().zip(current.all()) {
-            if plan.extend(&ledger) {
+            self.observed.rollout.owed(&before.header).iter().for_each(|amendment| ahead.amend(amendment));
+            if plan.extend(&ahead) {
                 let number = (self.history.annexes.len() + annexes.len()) as u64;
                 let annex = Annex { plan: plan.header.number, delta: delta(&before.digests(), &plan.digests()) };
                 batch.put(format!("annex/{number}"), &annex)?;
@@ -149,11 +151,7 @@ impl State {
         for step in steps.filter(|step| !self.observed.steps.contains_key(&step.digest())) {
             batch.put_bytes(format!("step/{}", step.digest()), step.bytes().to_vec());
         }
-        for (name, node) in
-            ledger.nodes.iter().filter(|&(name, node)| self.observed.ledger.nodes.get(name) != Some(node))
-        {
-            batch.put(format!("node/{name}"), node)?;
-        }
+        write_nodes(&mut batch, &self.observed.ledger, &ledger)?;
         self.commit(batch, actions)?;
         self.observed.ledger.nodes = ledger.nodes;
         plans.iter().for_each(|plan| self.observed.learn(plan));

@@ -1,31 +1,27 @@
-//! Previews, and publishing. Both come from one draft, and its digest ties the second to the first.
+//! From a request to a draft of its plans, with the digest that ties a publication to its preview.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 use aws_lc_rs::hmac;
-use futures_util::future::join_all;
 use tokio::sync::{Mutex, MutexGuard};
-use tonic::Code;
 use towline_plan::{
     Cost, Inputs, Ledger, Plan,
-    advance::{Action, Errand, State as RunState},
+    advance::{Action, State as RunState},
     blob::Platform,
-    operation::{self, Scope},
+    operation::{self, Procedure, Scope, Stage},
     pins::{self, Need, Pins},
-    preflight, render,
     spec::{Downloader, Fault, KeyPath, Spec},
-    view::{Allowance, Preview},
+    view::Preview,
 };
-use towline_proto::{ClusterName, Digest, Tier};
+use towline_proto::{ClusterName, Digest};
 
-use super::{Cluster, State, vault::Vault};
+use super::{State, vault::Vault};
 use crate::{
     controller::Shared,
-    refusal::{invalid, refuse},
+    refusal::invalid,
     resolve::{self, Assembled, Memory, Search, Secrets},
     store::Batch,
-    tunnel,
 };
 
 pub struct Request {
@@ -40,6 +36,8 @@ pub enum Goal {
     Spec(Box<Spec>, Secrets),
     /// `None` for the previous plan.
     Rollback(Option<u64>),
+    /// With the values of the secrets that the operator brings to it.
+    Procedure(Box<Procedure>, Secrets),
 }
 
 pub struct Draft {
@@ -48,8 +46,8 @@ pub struct Draft {
     pub(super) plans: Vec<Plan>,
     /// What stands between this draft and a plan, and is left to the operator's machine.
     pub(super) needs: BTreeSet<Need>,
-    ledger: Ledger,
-    secrets: Vault,
+    pub(super) ledger: Ledger,
+    pub(super) secrets: Vault,
 }
 
 /// Drafts under the cluster's lock, and lets go of that whenever upstream must be asked.
@@ -65,6 +63,11 @@ pub async fn draft<'a>(
         Goal::Rollback(number) => {
             let mut state = state.lock().await;
             let wanted = state.earlier(*number)?;
+            return state.draft(cluster, wanted, &request.scope, shared).map(|draft| (state, draft));
+        }
+        Goal::Procedure(procedure, values) => {
+            let state = state.lock().await;
+            let wanted = state.ordered(procedure, values, shared)?;
             return state.draft(cluster, wanted, &request.scope, shared).map(|draft| (state, draft));
         }
     };
@@ -88,7 +91,7 @@ pub async fn draft<'a>(
             let is_changed = previous.is_none_or(|last| last.lock != inputs.lock);
             let notes = if is_changed { pins::notes(&inputs.lock, &search.found) } else { Vec::new() };
             pins::assume(&mut inputs, &needs);
-            let wanted = Wanted { inputs, title, secrets, frozen: None, is_resolved: needs.is_empty() };
+            let wanted = Wanted { way: Way::Change(inputs.into(), title), secrets, is_resolved: needs.is_empty() };
             let mut draft = state.draft(cluster, wanted, &request.scope, shared)?;
             draft.preview.warnings.extend(notes);
             draft.preview.refusals.append(&mut faults);
@@ -107,15 +110,20 @@ pub async fn draft<'a>(
     }
 }
 
-struct Wanted {
-    inputs: Inputs,
-    title: String,
+pub(super) enum Way {
+    /// To these inputs, under this title.
+    Change(Box<Inputs>, String),
+    /// To an earlier plan as it was.
+    Revival(Plan, String),
+    Stages(Vec<Stage>),
+}
+
+pub(super) struct Wanted {
+    pub way: Way,
     /// The values that the vault does not have yet.
-    secrets: Vault,
-    /// An earlier plan to return to as it was.
-    frozen: Option<Plan>,
+    pub secrets: Vault,
     /// False while some of the inputs are assumed or missing.
-    is_resolved: bool,
+    pub is_resolved: bool,
 }
 
 impl State {
@@ -126,36 +134,48 @@ impl State {
         if number > self.history.latest() {
             return Err(invalid(format!("there is no plan {number}; see `towline history`")));
         }
-        let plan = self.plan(number)?;
-        Ok(Wanted {
-            inputs: (*plan.inputs).clone(),
-            title: format!("rollback to plan {number}"),
-            secrets: Vault::default(),
-            // Its spec alone would say more than a partial plan did.
-            frozen: Some(plan).filter(|it| it.header.partial),
-            is_resolved: true,
-        })
+        let (plan, title) = (self.plan(number)?, format!("rollback to plan {number}"));
+        // Its spec alone would say more than a partial plan did.
+        let way = if plan.header.partial {
+            Way::Revival(plan, title)
+        } else {
+            Way::Change((*plan.inputs).clone().into(), title)
+        };
+        Ok(Wanted { way, secrets: Vault::default(), is_resolved: true })
     }
 
     fn draft(&self, cluster: &ClusterName, wanted: Wanted, scope: &Scope, shared: &Shared) -> Result<Draft> {
-        let Wanted { inputs, title, secrets, frozen, is_resolved } = wanted;
+        let Wanted { way, secrets, is_resolved } = wanted;
         let (base, mut ledger) = (self.history.latest(), self.observed.ledger.clone());
-        ledger.allot(&inputs.spec);
         let (current, observed) = (self.plans.as_ref(), &self.observed);
-        let is_whole = |last: &Plan| *last.inputs == inputs && !last.header.partial && scope.is_all();
-        let mut plans = match (current, frozen) {
-            (Some(current), Some(plan)) => vec![operation::revive(plan, title, base + 1, current, &ledger)],
-            (Some(current), None) if is_whole(current.last()) => Vec::new(),
-            _ => operation::passes(inputs, &title, scope, base + 1, current, observed, &ledger),
+        let mut plans = match way {
+            Way::Change(inputs, title) => {
+                ledger.allot(&inputs.spec);
+                let is_whole = |last: &Plan| *last.inputs == *inputs && !last.header.partial && scope.is_all();
+                if current.is_some_and(|it| is_whole(it.last())) {
+                    Vec::new()
+                } else {
+                    let stages = operation::stages(*inputs, &title, current, observed, &ledger);
+                    operation::passes(stages, scope, base + 1, current, observed, &ledger)
+                }
+            }
+            Way::Revival(plan, title) => {
+                ledger.allot(plan.spec());
+                vec![operation::revive(plan, title, base + 1, current.context("no plan")?, &ledger)]
+            }
+            Way::Stages(stages) => operation::passes(stages, scope, base + 1, current, observed, &ledger),
         };
         for plan in plans.iter_mut().filter(|plan| plan.header.partial) {
             plan.inherit(current.iter().flat_map(|it| it.all()).map(|plan| &*plan.inputs));
         }
+        let after = || ledger.amended(plans.iter().flat_map(|plan| &plan.header.amendments));
         let mut refusals =
-            plans.last().map(|last| operation::refusals(last, current, observed, &ledger)).unwrap_or_default();
+            plans.last().map(|last| operation::refusals(last, current, observed, &after())).unwrap_or_default();
         refusals
             .extend(plans.last().iter().filter(|_| is_resolved).flat_map(|last| scope.faults(last, observed, &ledger)));
-        let repeats = |new: &Plan, old: &Plan| new.inputs == old.inputs && new.digests() == old.digests();
+        let repeats = |new: &Plan, old: &Plan| {
+            new.header.amendments.is_empty() && new.inputs == old.inputs && new.digests() == old.digests()
+        };
         if let (Some(current), [only]) = (current, &plans[..])
             && current.queued.is_empty()
             && repeats(only, &current.active)
@@ -210,109 +230,5 @@ impl State {
                 self.commit(Batch::default(), vec![Action::Rollout(rollout)])
             }
         }
-    }
-}
-
-impl Cluster {
-    /// Changes nothing, here or on any node.
-    pub async fn preview(self: &Arc<Self>, request: &Request) -> Result<Preview> {
-        let (state, Draft { mut preview, plans, ledger, .. }) =
-            draft(&self.state, &self.name, request, &self.shared, true).await?;
-        let Some(plan) = plans.last().or(state.plans.as_ref().map(|it| it.last())).cloned() else { return Ok(preview) };
-        let unchecked: Vec<_> = plan
-            .nodes()
-            .filter(|(name, _)| !state.observed.assigned.get(*name).is_some_and(|it| it.is_fit_for(plan.header.number)))
-            .collect();
-        // A host that joined by group token waits for its own checks, and holds up nobody's change.
-        let unchecked = unchecked.into_iter().filter(|(name, _)| plan.spec().nodes.contains_key(*name));
-        let minor = plan.inputs.lock.api_minor();
-        let is_minor_upgrade = ledger.floors.get(&Tier::ApiServer).is_some_and(|floor| minor > floor.minor);
-        let api_servers = if is_minor_upgrade { state.serving(render::APISERVER) } else { Vec::new() };
-        drop(state);
-
-        let (plan, ledger) = (&plan, &ledger);
-        let checks = unchecked.map(|(name, steps)| async move {
-            let surveyed = self.sessions.get(name).ok()?.survey(preflight::survey(steps)).await.ok()?;
-            Some((name.clone(), preflight::check(plan, ledger, name, &surveyed)))
-                .filter(|(_, problems)| !problems.is_empty())
-        });
-        preview.problems = join_all(checks).await.into_iter().flatten().collect();
-        for node in api_servers {
-            let (client, request) = (
-                tunnel::client(self, tunnel::Service::Api, Some(node.clone())),
-                http::Request::get("/metrics").body(Vec::new())?,
-            );
-            match client.request_text(request).await {
-                Ok(metrics) => {
-                    let called = operation::removed_apis(&metrics, minor)
-                        .into_iter()
-                        .map(|api| format!("{node} has had calls to {api}"));
-                    called.for_each(|reason| preview.confirm.entry(Allowance::RemovedApis).or_default().push(reason));
-                }
-                Err(error) => {
-                    preview.warnings.push(format!("cannot tell whether {node} has had calls to removed APIs: {error}"))
-                }
-            }
-        }
-        Ok(preview)
-    }
-
-    /// Returns the plan that is then being rolled out.
-    pub async fn apply(
-        self: &Arc<Self>,
-        request: &Request,
-        previewed: (u64, Digest),
-        pause_before_one_way: bool,
-    ) -> Result<u64> {
-        let (mut state, Draft { preview, plans, ledger, secrets, .. }) =
-            draft(&self.state, &self.name, request, &self.shared, false).await?;
-        if previewed != (preview.base, preview.digest) {
-            let cause = if preview.base == previewed.0 {
-                "a node has joined, a rollout has moved on, or a secret or a host has changed".into()
-            } else {
-                format!("plan {} has been published", preview.base)
-            };
-            return Err(refuse(Code::Aborted, format!("the preview is stale: {cause} since; plan again")));
-        }
-        if let Some(fault) = preview.refusals.first() {
-            return Err(invalid(format!("{}; {}", fault.problem, fault.fix)));
-        }
-        let mut rollout = state.observed.rollout.clone();
-        rollout.begin(&plans.iter().map(|plan| plan.header.number).collect::<Vec<_>>());
-        // With nothing new to publish, whatever is left of the current plan is tried again.
-        (rollout.state, rollout.undoing) = (RunState::Running, None);
-        rollout.skipped.clear();
-        rollout.pause_before =
-            preview.passes.iter().filter(|pass| pause_before_one_way && pass.one_way).map(|pass| pass.plan).collect();
-        if rollout.pause_before.contains(&rollout.plan) {
-            rollout.state = RunState::Paused;
-        }
-        let (number, mut batch) = (rollout.plan, Batch::default());
-        if rollout != state.observed.rollout {
-            secrets.write("", &mut batch);
-            state.publish(&plans, ledger, batch, vec![Action::Rollout(rollout)])?;
-            state.vault.absorb(secrets);
-            plans.iter().for_each(|it| {
-                tracing::info!("{}: published plan {}: {}", self.name, it.header.number, it.header.title)
-            });
-        }
-        self.retry(&mut state)?;
-        Ok(number)
-    }
-
-    /// The operator may have removed a cause, so nothing that was found before stands.
-    pub(super) fn retry(self: &Arc<Self>, state: &mut State) -> Result<()> {
-        self.shared.artifacts.forget_failures();
-        self.recheck_downloads(state);
-        let stale = state.errands.extract_if(.., |errand, _| !matches!(errand, Errand::Turn { .. }));
-        for (errand, task) in stale {
-            task.abort();
-            state.observed.findings.remove(&errand);
-        }
-        if state.observed.rollout.is_running() && state.observed.rollout.ahead.is_empty() {
-            self.act(state, state.observed.retry_first_starts())?;
-        }
-        self.wake.notify_one();
-        self.settle(state)
     }
 }

@@ -42,6 +42,14 @@ fn prefix(name: &ClusterName) -> String {
     format!("cluster/{name}/")
 }
 
+/// The ledger's nodes are stored one by one, so that a write costs what it changes.
+pub(super) fn write_nodes(batch: &mut Batch, before: &Ledger, after: &Ledger) -> Result<()> {
+    let gone = before.nodes.keys().filter(|name| !after.nodes.contains_key(*name));
+    gone.for_each(|name| batch.delete(format!("node/{name}")));
+    let mut changed = after.nodes.iter().filter(|&(name, node)| before.nodes.get(name) != Some(node));
+    changed.try_for_each(|(name, node)| batch.put(format!("node/{name}"), node))
+}
+
 impl State {
     /// Makes a new cluster's keys.
     pub fn create(name: &ClusterName, store: &Arc<Store>) -> Result<()> {
@@ -84,24 +92,21 @@ impl State {
 
     /// Stores `batch` and `actions` together, and only then lets the actions be seen.
     pub fn commit(&mut self, mut batch: Batch, actions: Vec<Action>) -> Result<()> {
-        let Ledger { etcd, keys, floors, .. } = &self.observed.ledger;
-        let mut ledger = None;
-        let unchanged =
-            || Ledger { etcd: etcd.clone(), keys: keys.clone(), floors: floors.clone(), nodes: BTreeMap::new() };
+        let mut amendments = Vec::new();
         for action in &actions {
             match action {
                 Action::Assign(node, assigned) => batch.put(format!("assigned/{node}"), assigned)?,
                 Action::Apply(name, Some(applied)) => batch.put(format!("applied/{name}"), applied)?,
                 Action::Apply(name, None) => batch.delete(format!("applied/{name}")),
                 Action::Rollout(rollout) => batch.put("rollout", rollout)?,
-                Action::Found(cluster) => ledger.get_or_insert_with(unchanged).etcd = Some(cluster.clone()),
-                Action::RaiseFloor(tier, floor) => {
-                    ledger.get_or_insert_with(unchanged).floors.insert(*tier, *floor);
-                }
+                Action::Amend(amendment) => amendments.push(amendment),
             }
         }
-        if let Some(ledger) = ledger {
-            batch.put("ledger", &ledger)?;
+        if !amendments.is_empty() {
+            let (before, after) = (&self.observed.ledger, self.observed.ledger.amended(amendments));
+            batch.put("ledger", &after)?;
+            write_nodes(&mut batch, before, &after)?;
+            self.fleet_changed = true;
         }
         self.records.commit(batch)?;
         actions.into_iter().for_each(|action| self.observed.take(action));

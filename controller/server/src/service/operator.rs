@@ -115,20 +115,22 @@ fn document(value: &impl Serialize) -> Result<Document> {
 
 fn read(controller: &Controller, proposal: Proposal) -> Result<(ClusterName, cluster::Request)> {
     let scope = Scope { only: proposal.only.into_iter().collect(), limit: proposal.limit.into_iter().collect() };
+    let secrets = proposal.secrets.into_iter().map(|(name, secret)| (name, Secret(secret.value))).collect();
+    let unreadable = |error| {
+        invalid(format!("the controller cannot read this request ({error}); use the same release of towline for both"))
+    };
     let (name, goal) = match proposal.goal.ok_or_else(|| invalid("the proposal has no goal"))? {
         proposal::Goal::Spec(json) => {
-            let unreadable = |error| {
-                invalid(format!(
-                    "the controller cannot read this spec ({error}); use the same release of towline for both"
-                ))
-            };
             let spec: Spec = serde_json::from_slice(&json).map_err(unreadable)?;
             if let Some(fault) = spec::validate(&spec).first() {
                 return Err(invalid(format!("{}: {}; {}", fault.path, fault.problem, fault.fix)));
             }
-            let secrets = proposal.secrets.into_iter().map(|(name, secret)| (name, Secret(secret.value))).collect();
             (spec.name.clone(), Goal::Spec(spec.into(), secrets))
         }
+        proposal::Goal::Procedure(ordered) => (
+            controller.find(ordered.cluster.as_ref())?.name.clone(),
+            Goal::Procedure(serde_json::from_slice(&ordered.json).map_err(unreadable)?, secrets),
+        ),
         proposal::Goal::Rollback(rollback) => (
             controller.find(rollback.cluster.as_ref())?.name.clone(),
             Goal::Rollback(Some(rollback.plan).filter(|&it| it != 0)),

@@ -3,8 +3,8 @@
 use towline_plan::{
     Inputs, Ledger, Lock, Plan,
     advance::{Errand, State},
-    operation::{self, Scope},
-    spec::Spec,
+    operation::{self, Procedure, Scope, Situation, Stage},
+    spec::{Fault, Spec},
     view::Preview,
 };
 use towline_proto::{Digest, NodeName};
@@ -34,9 +34,22 @@ impl World {
     }
 
     pub fn draft_inputs(&self, inputs: Inputs, scope: &Scope) -> Draft {
-        let (mut ledger, number) = (self.observed.ledger.clone(), self.history.len() as u64 + 1);
+        let mut ledger = self.observed.ledger.clone();
         ledger.allot(&inputs.spec);
-        let plans = operation::passes(inputs, "change", scope, number, self.plans.as_ref(), &self.observed, &ledger);
+        let stages = operation::stages(inputs, "change", self.plans.as_ref(), &self.observed, &ledger);
+        self.draft_stages(stages, ledger, scope)
+    }
+
+    /// Publishes a procedure, unless it is refused.
+    #[allow(dead_code)]
+    pub fn order(&mut self, procedure: &Procedure) -> Result<Preview, Fault> {
+        let stages = procedure.stages(&Situation { current: self.plans(), observed: &self.observed })?;
+        Ok(self.submit(self.draft_stages(stages, self.observed.ledger.clone(), &Scope::default())))
+    }
+
+    fn draft_stages(&self, stages: Vec<Stage>, ledger: Ledger, scope: &Scope) -> Draft {
+        let number = self.history.len() as u64 + 1;
+        let plans = operation::passes(stages, scope, number, self.plans.as_ref(), &self.observed, &ledger);
         self.review(plans, ledger, scope)
     }
 
@@ -50,7 +63,8 @@ impl World {
         let (last, current, base) = (plans.last().unwrap(), self.plans.as_ref(), self.history.len() as u64);
         let shown = Vec::from_iter(&plans);
         let mut preview = Preview::new("prod".parse().unwrap(), base, Digest::of(""), &shown, current, &self.observed);
-        preview.refusals = operation::refusals(last, current, &self.observed, &ledger);
+        let after = ledger.amended(plans.iter().flat_map(|plan| &plan.header.amendments));
+        preview.refusals = operation::refusals(last, current, &self.observed, &after);
         preview.refusals.extend(scope.faults(last, &self.observed, &ledger));
         Draft { preview, plans, ledger }
     }

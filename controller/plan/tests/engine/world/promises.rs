@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use towline_plan::{
     Cost, Target,
     advance::{Action, Assigned, Turn, Urgency},
-    ledger::Floor,
+    ledger::{Amendment, Floor},
     render::{APISERVER, ETCD, IMAGES, KUBELET},
     spec::Limit,
 };
@@ -30,8 +30,8 @@ impl World {
     /// `floors` are those that were stored before this decision.
     pub(super) fn check_action(&mut self, action: &Action, floors: &BTreeMap<Tier, Floor>) {
         match action {
-            Action::Found(_) => assert_eq!(self.observed.ledger.etcd, None, "etcd is founded twice"),
-            Action::RaiseFloor(tier, new) if floors.contains_key(tier) => {
+            Action::Amend(Amendment::Etcd(_)) => assert_eq!(self.observed.ledger.etcd, None, "etcd is founded twice"),
+            Action::Amend(Amendment::Floor(tier, new)) if floors.contains_key(tier) => {
                 assert_eq!(new.minor, floors[tier].minor + 1, "a floor rises by one");
                 assert!(self.snapshots.contains(&new.plan), "a floor rises without a snapshot");
             }

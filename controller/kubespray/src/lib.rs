@@ -1,0 +1,1 @@
+//! Reads a Kubespray inventory as Ansible does, and writes a Towline spec.

@@ -1,0 +1,32 @@
+//! The ways in which an operation changes the ledger.
+
+use serde::{Deserialize, Serialize};
+use towline_proto::Tier;
+
+use super::{EtcdCluster, Floor, Keys, Ledger};
+
+/// Each says what a part of the ledger is to be, so it is safe to record twice.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Amendment {
+    Etcd(EtcdCluster),
+    Floor(Tier, Floor),
+    Keys(Box<Keys>),
+}
+
+impl Ledger {
+    pub fn amend(&mut self, amendment: &Amendment) {
+        match amendment {
+            Amendment::Etcd(cluster) => self.etcd = Some(cluster.clone()),
+            Amendment::Floor(tier, floor) => _ = self.floors.insert(*tier, *floor),
+            Amendment::Keys(keys) => self.keys = (**keys).clone(),
+        }
+    }
+
+    /// As it will be once these are recorded.
+    pub fn amended<'a>(&self, amendments: impl IntoIterator<Item = &'a Amendment>) -> Self {
+        let mut ledger = self.clone();
+        amendments.into_iter().for_each(|amendment| ledger.amend(amendment));
+        ledger
+    }
+}
