@@ -21,6 +21,7 @@ mod source;
 mod suggest;
 mod transfers;
 mod validate;
+pub mod write;
 pub(crate) mod yaml;
 
 use std::{collections::BTreeMap, net::Ipv4Addr, str::FromStr};
