@@ -15,6 +15,7 @@ mod probe;
 mod proxy;
 mod relay;
 mod resource;
+mod task;
 mod transfer;
 
 use std::{process::ExitCode, time::Duration};
@@ -54,6 +55,8 @@ enum Command {
     Relay(relay::Args),
     #[command(hide = true)]
     CheckPod(check::Args),
+    #[command(hide = true)]
+    Task,
 }
 
 /// For man pages and completions.
@@ -86,6 +89,7 @@ fn run(command: Command) -> Result<()> {
             Command::ApiProxy(args) => api_proxy::serve(args).await,
             Command::Restore => converge::restore(),
             Command::Relay(args) => relay::serve(args).await,
+            Command::Task => task::carry_out(),
             Command::CheckPod(args) => check::run(args).await,
         }
     })

@@ -95,7 +95,9 @@ impl From<Kind> for Resource {
 
 impl Kind {
     /// The capabilities of an agent built from this release.
-    pub const ON_NODES: [&str; 19] = [
+    pub const ON_NODES: [&str; 21] = [
+        "task",
+        "leave",
         "agent",
         "firewall",
         "artifact",

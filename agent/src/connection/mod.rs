@@ -59,7 +59,7 @@ async fn session(identity: &mut Identity, node: &Arc<Node>, instance_id: &str) -
         version: env!("CARGO_PKG_VERSION").into(),
         capabilities: resource::Kind::ON_NODES.map(String::from).into(),
         instance_id: instance_id.into(),
-        boot_id: std::fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().into(),
+        boot_id: crate::task::boot_id()?,
         held: node.journal.borrow().assignment.order,
     });
     let (outbox, queued) = mpsc::channel(8);

@@ -31,6 +31,7 @@ pub async fn run(node: Arc<Node>) -> Result<()> {
         watch_hold(&node),
         own_copy::keep(&node),
         stage::run(&node),
+        crate::task::follow(&node),
         spawn_workers(&node)
     );
     Ok(())

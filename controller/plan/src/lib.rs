@@ -8,6 +8,7 @@ pub mod advance;
 pub mod blob;
 pub mod catalogue;
 pub mod check;
+mod chore;
 pub mod image;
 pub mod ledger;
 mod lock;
@@ -24,6 +25,7 @@ mod transition;
 mod version;
 pub mod view;
 
+pub use chore::Chore;
 pub use ledger::Ledger;
 pub use lock::{Lock, Locked};
 pub use plan::{Header, Inputs, Plan, Steps, Target};

@@ -59,6 +59,8 @@ pub struct Header {
     /// Recorded in the ledger when this plan's turn comes. Its steps are rendered as if they were already.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub amendments: Vec<Amendment>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chore: Option<crate::Chore>,
 }
 
 /// A node's steps are frozen when first rendered: when the plan is published, or later, when the node enrols.

@@ -78,6 +78,8 @@ fn group(group: &Group, lines: &mut Vec<String>) {
         let versions = change.from.as_ref().zip(change.to.as_ref()).filter(|(from, to)| from != to);
         let (sign, cost) = match (change.kind, change.cost) {
             (ChangeKind::Remove, _) => ('-', "remove"),
+            (ChangeKind::Run, Cost::Drain) => ('>', "drain, then once"),
+            (ChangeKind::Run, _) => ('>', "once"),
             _ if group.nodes.is_empty() => ('~', "update"),
             (_, Cost::Nothing) => ('~', "no restart"),
             (_, Cost::Restart) => ('~', "restart"),

@@ -78,6 +78,13 @@ impl Engine<'_> {
         agent.lack(step).map_or(Ok(()), |lack| Err(Urgency::Fatal.because(lack).of(&step.name).next(agent.remedy())))
     }
 
+    /// Whether a node's agent knows an order that is no step.
+    pub(super) fn agent_can(&self, node: &towline_proto::NodeName, order: &str) -> Result<(), Blocker> {
+        let Some(agent) = self.observed.agents.get(node).filter(|it| it.lacks.contains(&order)) else { return Ok(()) };
+        let lack = format!("agent {} does not understand the `{order}` order", agent.version);
+        Err(Urgency::Fatal.because(lack).next(agent.remedy()))
+    }
+
     /// Whether to have a node stage a step. If it never could, this says why.
     pub(super) fn may_stage(&mut self, node: &Node, step: &SealedStep) -> bool {
         let Err(blocker) = self.agent_allows(node, step) else { return true };

@@ -45,7 +45,7 @@ impl Budget {
         if !disruptive {
             return budget;
         }
-        let disrupts = |turn: &Turn| turn.tier == tier && turn.cost > Cost::Nothing;
+        let disrupts = |turn: &Turn| turn.spends(tier);
         let mut granted = nodes.iter().filter(|node| node.assigned.turn.as_ref().is_some_and(disrupts));
         if tier == Tier::Node {
             budget.of_nodes(engine, nodes);

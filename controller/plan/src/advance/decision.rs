@@ -21,7 +21,7 @@ pub struct Decision {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-#[expect(clippy::large_enum_variant, reason = "actions live only until they are stored")]
+#[allow(clippy::large_enum_variant, reason = "actions live only until they are stored")]
 pub enum Action {
     Assign(NodeName, Assigned),
     Apply(String, Option<Applied>),

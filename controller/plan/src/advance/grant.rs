@@ -18,7 +18,8 @@ impl<'a> Engine<'a> {
         // A skipped member's grant counts only in its own tier's budget.
         let in_flight = present.iter().filter_map(|node| Some((node.name, node.assigned.turn.as_ref()?)));
         let earlier = in_flight.clone().find(|(_, turn)| turn.plan != self.rollout.plan).map(|(name, _)| name);
-        let pending = present.iter().flat_map(|node| &node.changes).map(|it| it.tier());
+        let pending =
+            present.iter().flat_map(|node| node.changes.iter().map(|it| it.tier()).chain(node.chore.map(|it| it.tier)));
         let Some(tier) = pending.chain(in_flight.clone().map(|(_, turn)| turn.tier)).min() else { return true };
         let other_tier = in_flight.clone().find(|(_, turn)| turn.tier != tier).map(|(name, _)| name);
         let mut canary = in_flight.clone().next().map(|(name, _)| name);
@@ -33,7 +34,11 @@ impl<'a> Engine<'a> {
             None => self.barrier(nodes),
         };
         let mut candidates = Vec::new();
-        for (index, node) in nodes.iter().enumerate().filter(|(_, node)| idle(node) && !node.changes.is_empty()) {
+        for (index, node) in nodes
+            .iter()
+            .enumerate()
+            .filter(|(_, node)| idle(node) && (!node.changes.is_empty() || node.chore.is_some()))
+        {
             match self.readiness(node, tier, barrier.as_deref()) {
                 _ if self.skips(node) => {}
                 Ok(cost) => candidates.push((index, cost)),
@@ -50,7 +55,7 @@ impl<'a> Engine<'a> {
         let is_ready = |node: &Node| self.observed.kube_node(node.name).is_some_and(|it| it.ready);
         candidates.sort_by_key(|&(index, cost)| {
             let (node, quiet) = (&nodes[index], cost == Cost::Nothing);
-            (quiet, quiet && !is_ready(node), budget.rank(node))
+            (quiet, quiet && !is_ready(node), budget.rank(node), node.stakes().len())
         });
         for (index, cost) in candidates {
             let admitted = match canary.filter(|_| !self.rollout.proven.contains(&tier)) {
@@ -130,6 +135,7 @@ impl<'a> Engine<'a> {
     fn admit(&mut self, nodes: &[Node], index: usize, tier: Tier, cost: Cost, budget: &Budget) -> Result<(), Blocker> {
         let node = &nodes[index];
         budget.allows(node, cost)?;
+        self.admit_chore(nodes, node)?;
         for step in node.changes_in(tier).filter_map(|change| change.to) {
             // etcd keeps to its old format until its last member has the new version.
             let behind = |other: &Node| {

@@ -6,11 +6,13 @@
 
 mod agent;
 mod budget;
+mod chore;
 mod cluster;
 mod decision;
 mod grant;
 mod images;
 mod install;
+mod leave;
 mod node;
 mod observed;
 mod retry;
@@ -50,6 +52,7 @@ pub fn advance(plans: &Plans, observed: &Observed, now: Now) -> Decision {
     engine.load_images(&mut nodes);
     for node in &mut nodes {
         engine.start_steps(node);
+        engine.owe_chore(node);
     }
     engine.continue_turns(&mut nodes);
     let nodes_done = engine.grant_turns(&mut nodes);

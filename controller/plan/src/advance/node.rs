@@ -15,6 +15,8 @@ pub(super) struct Node<'a> {
     pub assigned: Cow<'a, Assigned>,
     /// As of the start of this pass.
     pub changes: Vec<Change<'a>>,
+    /// What it has yet to run, once it has no other change.
+    pub chore: Option<&'a crate::Chore>,
     stored: Option<&'a Assigned>,
     next_order: Order,
 }
@@ -81,6 +83,7 @@ impl<'a> Node<'a> {
             report,
             assigned,
             changes,
+            chore: None,
             stored,
             next_order: Order { epoch: observed.rollout.epoch, sequence },
         }
@@ -146,7 +149,8 @@ impl<'a> Node<'a> {
     }
 
     pub fn cost_in(&self, tier: Tier) -> Option<Cost> {
-        self.changes_in(tier).map(|change| change.transition.cost).max()
+        let chore = self.chore.filter(|it| it.tier == tier).map(|it| it.cost);
+        self.changes_in(tier).map(|change| change.transition.cost).chain(chore).max()
     }
 
     /// Writes a slot as a new attempt. A permit that has not been used yet stays with it.

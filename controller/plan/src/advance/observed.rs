@@ -76,6 +76,7 @@ pub struct KubeNode {
     /// Cordoned by Towline, and not by anyone else.
     pub cordoned: bool,
     pub outdated: bool,
+    pub boot_id: String,
     pub labels: BTreeMap<String, String>,
 }
 

@@ -123,6 +123,9 @@ pub struct Assigned {
     pub turns: u64,
     /// Its drain was blocked, and it gave way to other nodes.
     pub deferred: bool,
+    /// The last plan whose chore it was given.
+    #[serde(default)]
+    pub chore: u64,
 }
 
 impl Assigned {
@@ -151,6 +154,9 @@ pub struct Turn {
     pub was_down: bool,
     /// The steps that it changes, each with the version that ran before.
     pub before: BTreeMap<String, Digest>,
+    /// Set if it runs the plan's chore instead: the quorums that lose a member meanwhile.
+    #[serde(default)]
+    pub chore: Option<BTreeSet<Tier>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -26,8 +26,8 @@ impl<'a> Engine<'a> {
             .changes_in(tier)
             .map(|it| (it.from.name.clone(), node.running(&it.from.name).unwrap_or(it.from.digest())));
         let was_down = tier == Tier::Node && self.observed.kube_node(node.name).is_some_and(|it| !it.ready);
-        let turn =
-            Turn { plan: self.rollout.plan, tier, cost, phase: Phase::GateBefore, was_down, before: before.collect() };
+        let (before, chore) = (before.collect(), node.chore.map(|_| node.stakes()));
+        let turn = Turn { plan: self.rollout.plan, tier, cost, phase: Phase::GateBefore, was_down, before, chore };
         let assigned = node.assigned.to_mut();
         (assigned.turn, assigned.turns, assigned.deferred) = (Some(turn.clone()), assigned.turns + 1, false);
         self.enter(node, turn, Phase::GateBefore);
@@ -58,7 +58,7 @@ impl<'a> Engine<'a> {
     }
 
     /// Whether the rollout no longer wants this turn.
-    fn is_called_off(&self, node: &Node, turn: &Turn) -> bool {
+    pub(super) fn is_called_off(&self, node: &Node, turn: &Turn) -> bool {
         turn.plan != self.rollout.plan || self.rollout.state == State::Aborted || self.skips(node)
     }
 
@@ -71,6 +71,7 @@ impl<'a> Engine<'a> {
             return self.wait(node.target(), Urgency::Queued.because("its gate runs when the rollout resumes"));
         }
         let outcome = match turn.phase {
+            Phase::Change if turn.chore.is_some() => return self.await_task(node, turn),
             Phase::Change | Phase::Undo => return self.await_agent(node, turn),
             _ if self.is_called_off(node, &turn) => return end(node),
             // After a failure, a node that has not changed yet must not.
@@ -82,6 +83,9 @@ impl<'a> Engine<'a> {
             Phase::Uncordon if self.observed.kube_node(node.name).is_some_and(|it| !it.cordoned) => Ok(()),
             Phase::Uncordon => Err(Urgency::Working.because("uncordoning")),
         };
+        // A gate or a drain can take long, and another member may have gone down since the grant.
+        let stakes = turn.chore.as_ref().filter(|_| turn.phase < Phase::Change);
+        let outcome = outcome.and_then(|()| stakes.map_or(Ok(()), |stakes| self.spare(&[], node, stakes)));
         let Err(blocker) = outcome else { return self.leave(node, turn) };
         match turn.phase {
             Phase::Drain if self.age(&errand) > DRAIN_PATIENCE && self.is_blocked(&errand) && others_wait => {
@@ -152,10 +156,13 @@ impl<'a> Engine<'a> {
         }
     }
 
-    fn fail(&mut self, node: &mut Node, turn: Turn, step: &str, error: String, log: String) {
+    pub(super) fn fail(&mut self, node: &mut Node, turn: Turn, step: &str, error: String, log: String) {
         let one_way =
             turn.before.keys().any(|name| node.assigned.assignment.steps.get(name).is_some_and(|it| it.one_way));
         let aftermath = match node.state(step) {
+            _ if turn.chore.is_some() => {
+                "it is not run there again; `towline rollout resume` goes on with the other nodes"
+            }
             _ if one_way => "the change is one-way, so it was not put back",
             _ if turn.was_down => &format!(
                 "the node was not Ready before the change either; go on without it: `towline rollout skip {}`",
@@ -173,12 +180,13 @@ impl<'a> Engine<'a> {
                 log,
                 aftermath: aftermath.into(),
             };
-            self.halt(failure, !one_way && !turn.was_down && !self.rollout.proven.contains(&turn.tier));
+            let can_undo = !one_way && !turn.was_down && turn.chore.is_none();
+            self.halt(failure, can_undo && !self.rollout.proven.contains(&turn.tier));
         }
         self.enter(node, turn, Phase::Undo);
     }
 
-    fn leave(&mut self, node: &mut Node, turn: Turn) {
+    pub(super) fn leave(&mut self, node: &mut Node, turn: Turn) {
         let next = match turn.phase {
             Phase::GateBefore => Phase::Drain,
             Phase::Drain => Phase::Change,
@@ -216,6 +224,7 @@ impl<'a> Engine<'a> {
             return self.leave(node, turn);
         }
         match phase {
+            Phase::Change if turn.chore.is_some() => self.give_task(node),
             Phase::Change => self.switch(node, &turn),
             Phase::Undo => self.switch_back(node, &turn),
             _ => {}
@@ -251,6 +260,8 @@ impl<'a> Engine<'a> {
     }
 }
 
-fn end(node: &mut Node) {
-    node.assigned.to_mut().turn = None;
+/// A task goes with its grant, so a node that was skipped does not reboot under its pods.
+pub(super) fn end(node: &mut Node) {
+    let assigned = node.assigned.to_mut();
+    (assigned.turn, assigned.assignment.task) = (None, None);
 }

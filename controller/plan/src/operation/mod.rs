@@ -1,5 +1,6 @@
 //! From what the operator asks for to the list of plans that gets there, or the reasons that none does.
 
+mod maintain;
 mod manifests;
 mod network;
 mod procedure;
@@ -10,6 +11,7 @@ mod versions;
 
 use std::{borrow::Cow, sync::Arc};
 
+pub use maintain::Maintenance;
 pub use procedure::{Procedure, Situation};
 pub use refusals::refusals;
 use scope::ALL_TIERS;
@@ -33,14 +35,19 @@ pub fn passes(
 ) -> Vec<Plan> {
     let mut plans: Vec<Plan> = Vec::new();
     let (mut before, mut ledger) = (current.map(|plans| assigned(&plans.active, observed)), Cow::Borrowed(ledger));
-    for Stage { title, inputs, amendments, tiers } in stages {
+    for Stage { title, inputs, amendments, chore, tiers } in stages {
         amendments.iter().for_each(|amendment| ledger.to_mut().amend(amendment));
-        let header = Header { number: 0, parent: 0, title, partial: false, amendments };
+        let header = Header { number: 0, parent: 0, title, partial: false, amendments, chore };
         let mut plan = Plan::render(header, Arc::new(inputs), &ledger);
         if let Some(before) = &before {
             scope.confine(&mut plan, before, &tiers, observed);
+            // A newer controller may render the same spec otherwise, and a mere task must restart nothing for that.
+            if plan.header.chore.is_some() && plan.header.amendments.is_empty() && plan.inputs == before.inputs {
+                plan.targets.extend(before.targets.clone());
+            }
         }
         let changes_nothing = plan.header.amendments.is_empty()
+            && plan.header.chore.is_none()
             && before.as_ref().is_some_and(|before| before.digests() == plan.digests());
         if changes_nothing && tiers != ALL_TIERS {
             continue;
@@ -48,6 +55,7 @@ pub fn passes(
         // The last pass always stands, since it has the whole spec. If it adds nothing, it takes over the one before.
         if let Some(previous) = plans.pop_if(|_| changes_nothing) {
             (plan.header.title, plan.header.amendments) = (previous.header.title, previous.header.amendments);
+            plan.header.chore = previous.header.chore;
         }
         plan.header.number = number + plans.len() as u64;
         plan.header.parent = plans.last().or(current.map(|it| &it.active)).map_or(0, |it| it.header.number);
@@ -65,6 +73,7 @@ pub fn revive(mut plan: Plan, title: String, number: u64, current: &Plans, ledge
         title,
         partial: plan.header.partial,
         amendments: Vec::new(),
+        chore: None,
     };
     plan.extend(ledger);
     plan

@@ -10,11 +10,15 @@ use crate::{
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Procedure {}
+pub enum Procedure {
+    Maintain(super::Maintenance),
+}
 
 impl Procedure {
-    pub fn stages(&self, _at: &Situation) -> Result<Vec<Stage>, Fault> {
-        match *self {}
+    pub fn stages(&self, at: &Situation) -> Result<Vec<Stage>, Fault> {
+        match self {
+            Self::Maintain(it) => it.stages(at),
+        }
     }
 }
 

@@ -17,13 +17,14 @@ pub struct Stage {
     pub title: String,
     pub inputs: Inputs,
     pub amendments: Vec<Amendment>,
+    pub chore: Option<crate::Chore>,
     /// The steps of other tiers stay as the pass before left them.
     pub tiers: RangeInclusive<Tier>,
 }
 
 impl Stage {
     pub fn new(title: impl Into<String>, inputs: Inputs) -> Self {
-        Self { title: title.into(), inputs, amendments: Vec::new(), tiers: ALL_TIERS }
+        Self { title: title.into(), inputs, amendments: Vec::new(), chore: None, tiers: ALL_TIERS }
     }
 
     pub fn amending(mut self, amendment: Amendment) -> Self {

@@ -1,5 +1,6 @@
 //! What operators are shown. These types are also what `-o json` prints.
 
+mod chore;
 mod diff;
 mod notes;
 mod objects;

@@ -97,6 +97,8 @@ pub enum ChangeKind {
     Install,
     Update,
     Remove,
+    /// A task, and no step.
+    Run,
 }
 
 impl Preview {
@@ -115,7 +117,9 @@ impl Preview {
         let given = current.map(|plans| operation::assigned(&plans.active, observed));
         for (index, &plan) in plans.iter().enumerate() {
             let previous = index.checked_sub(1).map(|index| plans[index]);
-            let groups = groups(plan, previous, given.as_ref(), observed);
+            let mut groups = groups(plan, previous, given.as_ref(), observed);
+            groups.extend(super::chore::group(plan, observed));
+            preview.warnings.extend(super::chore::warning(plan, observed));
             let one_way = groups.iter().flat_map(|group| &group.changes).any(|change| change.one_way);
             preview.note(plan, &groups);
             preview.passes.push(Pass { plan: plan.header.number, title: plan.header.title.clone(), one_way, groups });

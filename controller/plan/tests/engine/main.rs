@@ -7,6 +7,7 @@ mod checks;
 mod downloads;
 mod hosts;
 mod images;
+mod maintenance;
 mod manifests;
 mod network;
 mod openstack;

@@ -152,7 +152,7 @@ impl State {
             Way::Change(inputs, title) => {
                 ledger.allot(&inputs.spec);
                 let is_whole = |last: &Plan| *last.inputs == *inputs && !last.header.partial && scope.is_all();
-                if current.is_some_and(|it| is_whole(it.last())) {
+                if current.is_some_and(|it| is_whole(it.last()) && it.last().header.open_chore(observed).is_none()) {
                     Vec::new()
                 } else {
                     let stages = operation::stages(*inputs, &title, current, observed, &ledger);
@@ -174,7 +174,9 @@ impl State {
         refusals
             .extend(plans.last().iter().filter(|_| is_resolved).flat_map(|last| scope.faults(last, observed, &ledger)));
         let repeats = |new: &Plan, old: &Plan| {
-            new.header.amendments.is_empty() && new.inputs == old.inputs && new.digests() == old.digests()
+            // Applying a spec never carries on with a task: it takes that plan's place.
+            let no_task = new.header.chore.is_none() && old.header.open_chore(observed).is_none();
+            no_task && new.header.amendments.is_empty() && new.inputs == old.inputs && new.digests() == old.digests()
         };
         if let (Some(current), [only]) = (current, &plans[..])
             && current.queued.is_empty()

@@ -152,6 +152,7 @@ impl Vault {
     /// A program that fails may quote its configuration, so what nodes report is cleaned before anyone sees it.
     pub fn redact(&self, report: &mut Report) {
         let troubles = report.steps.values_mut().filter_map(|step| step.trouble.as_mut()).chain(&mut report.staging);
+        let troubles = troubles.chain(report.task.iter_mut().flat_map(|task| &mut task.trouble));
         let mut texts = troubles.flat_map(|trouble| [&mut trouble.error, &mut trouble.log]).peekable();
         if texts.peek().is_none() {
             return;

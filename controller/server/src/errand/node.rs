@@ -37,6 +37,7 @@ pub fn summary(node: &Node) -> KubeNode {
         step: node.annotations().get(STEP).and_then(|digest| digest.parse().ok()),
         cordoned: node.annotations().contains_key(CORDON),
         outdated: has_taint(OUTDATED),
+        boot_id: node.status.iter().flat_map(|it| &it.node_info).map(|it| &*it.boot_id).collect(),
         labels: node.labels().clone(),
     }
 }

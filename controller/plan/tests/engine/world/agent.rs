@@ -29,6 +29,12 @@ pub struct Host {
     pub report: Report,
     /// Units that were running, in the order that they were restarted.
     pub restarts: Vec<String>,
+    /// The ids of the tasks that it has run.
+    pub tasks: Vec<String>,
+    pub fails_tasks: bool,
+    pub boots: u32,
+    /// Its task has taken its power. The test brings it back.
+    pub rebooting: bool,
     staged: BTreeSet<String>,
 }
 
@@ -59,11 +65,37 @@ impl Host {
         self.down.is_none() && self.sick != Some(step) && self.runs(step)
     }
 
+    fn run_task(&mut self, task: &towline_proto::Task) -> towline_proto::TaskReport {
+        use towline_proto::TaskState::{Done, Failed, Rebooting};
+        if !self.tasks.contains(&task.id) {
+            self.tasks.push(task.id.clone());
+            self.rebooting = task.reboot && !self.fails_tasks;
+        }
+        let state = if self.fails_tasks {
+            Failed
+        } else if self.rebooting {
+            Rebooting
+        } else {
+            Done
+        };
+        towline_proto::TaskReport {
+            id: task.id.clone(),
+            state: state.into(),
+            trouble: None,
+            boot_id: self.boots.to_string(),
+        }
+    }
+
     /// Moves each step on by one stage. `cut_off` says whether a step's dependency is down.
     pub fn work(&mut self, observed: &Observed, cut_off: impl Fn(&str) -> bool) {
         let assignment = self.assignment.clone();
         self.staged.extend(assignment.stage.iter().chain(assignment.steps.values().map(|it| &it.digest)).cloned());
         (self.report.held, self.report.staged) = (assignment.order, self.staged.iter().cloned().collect());
+        self.report.task = assignment.task.as_ref().map(|task| self.run_task(task));
+        if assignment.leave.is_some() {
+            (self.records, self.report.steps) = Default::default();
+            self.report.departure = Some(towline_proto::Departure { done: true, trouble: None });
+        }
         for name in &assignment.remove {
             self.records.remove(name);
             self.report.steps.remove(name);

@@ -41,7 +41,6 @@ impl World {
     }
 
     /// Publishes a procedure, unless it is refused.
-    #[allow(dead_code)]
     pub fn order(&mut self, procedure: &Procedure) -> Result<Preview, Fault> {
         let stages = procedure.stages(&Situation { current: self.plans(), observed: &self.observed })?;
         Ok(self.submit(self.draft_stages(stages, self.observed.ledger.clone(), &Scope::default())))
