@@ -53,6 +53,10 @@ impl Step {
         self.kinds().find_map(|kind| if let Kind::Unit(unit) = kind { Some(unit) } else { None })
     }
 
+    pub fn is_stopped(&self) -> bool {
+        self.kinds().any(|kind| matches!(kind, Kind::StoppedUnit(_)))
+    }
+
     pub fn artifacts(&self) -> impl Iterator<Item = &Artifact> {
         self.kinds().filter_map(|kind| if let Kind::Artifact(artifact) = kind { Some(artifact) } else { None })
     }
@@ -85,6 +89,15 @@ impl Step {
             _ => None,
         })
     }
+}
+
+/// Paths inside the directory.
+impl crate::DataDirectory {
+    pub const GENERATION: &str = "towline-generation";
+    /// Holds the next two, for as long as a restore takes.
+    pub const SCRATCH: &str = "towline-restore";
+    pub const SNAPSHOT: &str = "towline-restore/snapshot.db";
+    pub const RESTORED: &str = "towline-restore/data";
 }
 
 impl From<Kind> for Resource {
@@ -129,6 +142,7 @@ impl Kind {
             Self::Symlink(it) => ("symlink", &it.path),
             Self::Credential(it) => ("credential", &it.certificate_path),
             Self::Unit(it) => ("unit", &it.name),
+            Self::StoppedUnit(it) => ("unit", &it.name),
             Self::Agent(it) => ("agent", &it.path),
             Self::Firewall(_) => ("firewall", "firewalld"),
             Self::Package(it) => ("package", &it.apt),

@@ -43,7 +43,7 @@ impl Worker {
         let permit = self.node.journal.borrow().assignment.steps.get(&self.name).and_then(|slot| slot.permit.clone());
         let permit = permit.filter(|permit| !self.node.journal.borrow().permits.contains(&permit.id));
         if let (Some(permit), Some(data)) = (permit.clone(), data_directory(&step)) {
-            blocking(move || data_directory::present(&data, &permit)).await?;
+            data_directory::present(data, permit, step, &self.node).await?;
         }
         self.node
             .record(|journal| {

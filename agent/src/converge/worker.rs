@@ -98,6 +98,8 @@ impl Worker {
     /// Reports on the slot that `task` serves. While a change is being put back, or has been, that is the change.
     pub fn report(&self, task: &Task, state: StepState, trouble: Option<Trouble>) {
         let record = self.record();
+        let is_stopped = || record.running.is_some_and(|it| self.node.step(it).is_ok_and(|step| step.is_stopped()));
+        let state = if state == StepState::Healthy && is_stopped() { StepState::Stopped } else { state };
         let slot = self.node.journal.borrow().assignment.steps.get(&self.name).and_then(intent_of);
         let latch = record
             .latch

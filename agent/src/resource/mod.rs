@@ -58,6 +58,7 @@ pub fn of(kind: &Kind) -> Result<&dyn Resource> {
         Kind::Symlink(it) => it,
         Kind::Credential(it) => it,
         Kind::Unit(it) => it,
+        Kind::StoppedUnit(it) => it,
         Kind::Agent(it) => it,
         Kind::Firewall(it) => it,
         Kind::Package(it) => it,

@@ -1,10 +1,10 @@
 //! systemd units. Converging one writes and enables it; starting it is a separate, deliberate act.
 
-use std::{collections::HashMap, path::Path};
+use std::{collections::HashMap, path::Path, time::Duration};
 
 use anyhow::Result;
 use serde_json::Value;
-use towline_proto::{File, Symlink, Unit};
+use towline_proto::{File, StoppedUnit, Symlink, Unit};
 
 use super::{Drift, Resource, file};
 use crate::command::run;
@@ -50,6 +50,46 @@ impl Resource for Unit {
         file.remove()?;
         reload()
     }
+}
+
+fn running(stopped: &StoppedUnit) -> Unit {
+    Unit { name: stopped.name.clone(), text: stopped.text.clone() }
+}
+
+/// The file stays as it is, so that the unit's logs and state can still be asked for by name.
+impl Resource for StoppedUnit {
+    fn observe(&self) -> Result<Drift> {
+        let unit = running(self);
+        let is_wanted = parts(&unit).1.observe()?.is_none() || !state(&unit)?.stopped;
+        Ok(is_wanted.then(|| format!("{} was started or enabled, and is to be stopped", self.name)))
+    }
+
+    fn converge(&self) -> Result<()> {
+        let unit = running(self);
+        parts(&unit).1.remove()?;
+        stop(&unit)
+    }
+
+    fn remove(&self) -> Result<()> {
+        running(self).remove()
+    }
+}
+
+/// Gives it two seconds. A server that has lost its store waits a minute for requests that cannot be answered.
+pub fn stop(unit: &Unit) -> Result<()> {
+    if state(unit)?.stopped {
+        return Ok(());
+    }
+    run(&["systemctl", "stop", "--no-block", "--", &unit.name])?;
+    for _ in 0..10 {
+        std::thread::sleep(Duration::from_millis(200));
+        if state(unit)?.stopped {
+            return Ok(());
+        }
+    }
+    // It may have ended just now.
+    let _ = run(&["systemctl", "kill", "--signal=KILL", "--", &unit.name]);
+    run(&["systemctl", "stop", "--", &unit.name]).map(drop)
 }
 
 pub fn reload() -> Result<()> {

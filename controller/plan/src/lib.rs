@@ -20,6 +20,7 @@ mod plan;
 pub mod preflight;
 pub mod render;
 mod skew;
+pub mod snapshot;
 pub mod spec;
 mod transition;
 mod version;

@@ -6,6 +6,7 @@ mod check;
 mod cluster;
 mod controller;
 mod errand;
+pub mod etcd;
 mod listener;
 mod pki;
 mod refusal;

@@ -28,7 +28,11 @@ pub fn step(node: &Node) -> Result<Step, Unrendered> {
     step.pki = "/etc/etcd/pki".into();
     let directory = step.artifact(Product::Etcd)?;
     step.tool(&directory, "etcdctl");
-    step.add(Kind::DataDirectory(DataDirectory { path: DATA.into(), permit_path: PERMIT.into() }));
+    step.add(Kind::DataDirectory(DataDirectory {
+        path: DATA.into(),
+        permit_path: PERMIT.into(),
+        ..Default::default()
+    }));
     let names = vec![node.name.to_string(), node.address.to_string(), "localhost".into(), "127.0.0.1".into()];
     let tls = step.credential("member", Authority::Etcd, Subject { names, ..Subject::client(node.name) });
 
@@ -110,5 +114,6 @@ pub fn permit(cluster: &EtcdCluster) -> Permit {
     Permit {
         id: format!("new/{}", cluster.token),
         text: variables.map(|(name, value)| systemd::assignment(name, value)).concat(),
+        ..Default::default()
     }
 }

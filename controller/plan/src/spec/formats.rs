@@ -38,6 +38,7 @@ markers!(
     Digest = "sha256",
     Taint = "taint",
     Limit = "limit",
+    Interval = "interval",
     Size = "size",
     Window = "window"
 );
@@ -51,6 +52,7 @@ pub fn check(format: &str, text: &str) -> Result<(), Invalid> {
         "sha256" => text.parse::<proto::Digest>().map(drop),
         "taint" => text.parse::<super::Taint>().map(drop),
         "limit" => text.parse::<super::Limit>().map(drop),
+        "interval" => text.parse::<super::Interval>().map(drop),
         "size" => text.parse::<super::Size>().map(drop),
         "window" => text.parse::<super::Window>().map(drop),
         "endpoint" => super::Endpoint::try_from(text.to_owned()).map(drop),

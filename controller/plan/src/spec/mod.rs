@@ -2,6 +2,7 @@
 
 mod addons;
 mod api_names;
+mod backup;
 mod cloud;
 mod components;
 mod downloads;
@@ -27,6 +28,7 @@ pub(crate) mod yaml;
 use std::{collections::BTreeMap, net::Ipv4Addr, str::FromStr};
 
 pub use addons::*;
+pub use backup::*;
 pub use cloud::*;
 pub use components::*;
 pub use downloads::*;
@@ -77,6 +79,8 @@ pub struct Spec {
     pub registries: BTreeMap<String, Registry>,
     #[serde(default)]
     pub rollout: Rollout,
+    #[serde(default)]
+    pub backup: Backup,
     #[serde(default)]
     pub addons: BTreeMap<String, Addon>,
     #[serde(default)]

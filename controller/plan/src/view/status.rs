@@ -76,7 +76,7 @@ pub struct NodeStatus {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct StepStatus {
-    /// `staging`, `blocked`, `starting`, `healthy`, `unhealthy`, `failed`, `reverted` or `unknown`.
+    /// `staging`, `blocked`, `starting`, `healthy`, `unhealthy`, `failed`, `reverted`, `stopped` or `unknown`.
     pub state: String,
     /// Of what last proved healthy.
     pub version: Option<String>,
@@ -182,5 +182,6 @@ fn word(state: StepState) -> &'static str {
         StepState::Unhealthy => "unhealthy",
         StepState::Failed => "failed",
         StepState::Reverted => "reverted",
+        StepState::Stopped => "stopped",
     }
 }

@@ -2,6 +2,7 @@
 
 mod addons;
 mod api;
+mod backup;
 mod cloud;
 mod components;
 mod dns;
@@ -52,6 +53,7 @@ pub(super) fn all_but(spec: &Spec, unread: BTreeSet<KeyPath>) -> Vec<Fault> {
         files::check,
         own_files::check,
         rollout::check,
+        backup::check,
         cloud::check,
         addons::check,
         plugin::check,
