@@ -7,6 +7,7 @@ mod cluster;
 mod controller;
 mod errand;
 pub mod etcd;
+pub mod keys;
 mod listener;
 mod pki;
 mod refusal;

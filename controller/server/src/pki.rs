@@ -2,16 +2,21 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result, bail};
 use rcgen::{
     BasicConstraints, CertificateParams, CertificateSigningRequestParams, DistinguishedName, DnType,
-    ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose, PublicKeyData, SerialNumber,
+    ExtendedKeyUsagePurpose, IsCa, Issuer, KeyIdMethod, KeyPair, KeyUsagePurpose, PublicKeyData, SerialNumber,
+    SigningKey,
 };
 use time::OffsetDateTime;
 use towline_common::identity::Key;
 use towline_proto::{Credential, Digest};
+use x509_parser::{
+    asn1_rs::{Any, BitString, FromDer, Sequence, ToDer},
+    extensions::ParsedExtension,
+};
 
-use crate::refusal::invalid;
+use crate::{keys::pem, refusal::invalid};
 
 pub const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 
@@ -43,7 +48,13 @@ pub fn client(organization: &str, common_name: &str) -> Credential {
     }
 }
 
-pub struct Authority(Issuer<'static, KeyPair>);
+pub struct Authority {
+    issuer: Issuer<'static, KeyPair>,
+    /// In DER, as its certificate has it.
+    name: Vec<u8>,
+    has_key_id: bool,
+    expires: OffsetDateTime,
+}
 
 impl Authority {
     /// Returns the certificate and the key of a new one.
@@ -56,20 +67,61 @@ impl Authority {
     }
 
     pub fn open(certificate: &str, key: &Key) -> Result<Self> {
-        Ok(Self(Issuer::from_ca_cert_pem(certificate, key.pair()?)?))
+        let (_, pem) = x509_parser::pem::parse_x509_pem(certificate.as_bytes())?;
+        let (certificate, mut params) = (pem.parse_x509()?, CertificateParams::default());
+        let key_id = certificate.iter_extensions().find_map(|extension| match extension.parsed_extension() {
+            ParsedExtension::SubjectKeyIdentifier(id) => Some(id.0.to_vec()),
+            _ => None,
+        });
+        let (name, has_key_id) = (certificate.subject().as_raw().into(), key_id.is_some());
+        params.key_identifier_method = KeyIdMethod::PreSpecified(key_id.unwrap_or_default());
+        Ok(Self {
+            issuer: Issuer::new(params, key.pair()?),
+            name,
+            has_key_id,
+            expires: certificate.validity().not_after.to_datetime(),
+        })
     }
 
     pub fn sign(&self, key: &impl PublicKeyData, subject: &Credential, life: Duration) -> Result<String> {
         let mut params = params(subject, life)?;
+        if self.expires <= OffsetDateTime::now_utc() {
+            return Err(invalid(format!(
+                "the CA expired on {}; replace it with `towline certs rotate`",
+                self.expires.date()
+            )));
+        }
+        params.not_after = params.not_after.min(self.expires);
         params.is_ca = IsCa::ExplicitNoCa;
-        params.use_authority_key_identifier_extension = true;
+        params.use_authority_key_identifier_extension = self.has_key_id;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         let usages = [
             (!subject.names.is_empty(), ExtendedKeyUsagePurpose::ServerAuth),
             (subject.client, ExtendedKeyUsagePurpose::ClientAuth),
         ];
         params.extended_key_usages = usages.into_iter().filter_map(|(wanted, usage)| wanted.then_some(usage)).collect();
-        Ok(params.signed_by(key, &self.0)?.pem())
+        Ok(pem::encode("CERTIFICATE", &self.under_own_name(params.signed_by(key, &self.issuer)?.der())?))
+    }
+
+    /// Verifiers find a CA by the very bytes of its name, and rcgen cannot write every name: it keeps one `DC` of two.
+    fn under_own_name(&self, draft: &[u8]) -> Result<Vec<u8>> {
+        let parts = |sequence: &[u8]| -> Result<Vec<Vec<u8>>> {
+            let (mut rest, mut parts) = (Any::from_der(sequence)?.1.data, Vec::new());
+            while !rest.is_empty() {
+                let after = Any::from_der(rest)?.0;
+                parts.push(rest[..rest.len() - after.len()].to_vec());
+                rest = after;
+            }
+            Ok(parts)
+        };
+        let sequence = |parts: &[Vec<u8>]| Sequence::new(parts.concat().into()).to_der_vec();
+        let [body, algorithm, _] = &parts(draft)?[..] else { bail!("a certificate has three parts") };
+        let mut fields = parts(body)?;
+        // After the version, the serial number and the algorithm.
+        fields.get_mut(3).context("a certificate has an issuer")?.clone_from(&self.name);
+        let body = sequence(&fields)?;
+        let signature = BitString::new(0, &self.issuer.key().sign(&body)?).to_der_vec()?;
+        Ok(sequence(&[body, algorithm.clone(), signature])?)
     }
 
     /// A certificate and key for the controller's own use.

@@ -1,6 +1,6 @@
 //! Towline's own CA, which names the controller, agents and operators, and nothing in any cluster.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use rcgen::PublicKeyData;
@@ -51,22 +51,27 @@ impl Trust {
         Ok(Self { set, signer, salt })
     }
 
+    #[allow(dead_code)]
+    pub fn set(&self) -> KeySet {
+        self.set.clone()
+    }
+
     /// What a join token recognises this controller by.
     pub fn pin(&self) -> Result<Digest> {
         Ok(Digest::of(tls::certificates(self.set.signer_pem().as_bytes())?.first().context("no CA certificate")?))
     }
 
-    pub fn sign(&self, key: &impl PublicKeyData, principal: &Principal) -> Result<Certificate> {
+    pub fn sign(&self, key: &impl PublicKeyData, principal: &Principal, life: Duration) -> Result<Certificate> {
         let (organization, name) = principal.subject();
         Ok(Certificate {
-            pem: self.signer.sign(key, &pki::client(organization, &name), YEAR)?,
+            pem: self.signer.sign(key, &pki::client(organization, &name), life)?,
             trust: self.set.bundle(),
         })
     }
 
     pub fn operator(&self, name: &str, controllers: Vec<String>) -> Result<Credentials> {
         let key = Key::generate()?;
-        let Certificate { pem, trust } = self.sign(&key.pair()?, &Principal::Operator { name: name.into() })?;
+        let Certificate { pem, trust } = self.sign(&key.pair()?, &Principal::Operator { name: name.into() }, YEAR)?;
         Ok(Credentials { controllers, trust, certificate: pem, key })
     }
 

@@ -13,7 +13,7 @@ use std::{
 pub use amendment::Amendment;
 pub use host::Host;
 use ipnet::Ipv4Net;
-pub use keys::{KeySet, Keys};
+pub use keys::{KeyName, KeySet, Keys};
 use serde::{Deserialize, Serialize};
 use towline_proto::{Digest, GroupName, NodeName, Tier};
 

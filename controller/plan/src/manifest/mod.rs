@@ -19,7 +19,7 @@ pub use fate::{Fate, Wanted, objects_of};
 pub use images::{change_images, containers, images};
 pub use kinds::{Rank, Scope};
 pub use origin::{Origin, origins};
-pub use read::{MAX_OBJECTS, Parsed, parse};
+pub use read::{MAX_OBJECTS, Parsed, document, parse};
 pub use secret::{Piece, SecretValues, quoted};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;

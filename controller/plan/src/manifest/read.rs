@@ -53,6 +53,11 @@ pub fn parse(label: &str, bytes: &[u8]) -> Result<Parsed, Report> {
     if faults.is_empty() { Ok(parsed) } else { Err(report(faults)) }
 }
 
+/// The one document of a component's configuration file.
+pub fn document(text: &str) -> Result<Value, LocatedFault> {
+    Ok(yaml::load_all(text, &yaml::MANIFEST)?.first().map_or(Value::Null, |(_, document)| json(document)))
+}
+
 fn field<'a>(yaml: &'a Yaml, key: &str) -> Option<&'a Yaml> {
     let Data::Map(entries) = &yaml.data else { return None };
     entries.iter().rfind(|entry| &*entry.key == key).map(|entry| &entry.value)

@@ -1,13 +1,16 @@
 //! kube-apiserver.
 
-use towline_proto::{Authority, Dependency, Step, Tier, after::Target};
+use towline_proto::{Authority, Dependency, SecretPiece, SecretRef, Step, Tier, after::Target, file::Source};
 
 use super::{
     API_PORT, APISERVER, ETCD, ETCD_PORT, Node, Unrendered,
     builder::{Builder, Service, Subject, http},
     etcd, host, rbac,
 };
-use crate::{catalogue::Product, ledger::Keys};
+use crate::{
+    catalogue::Product,
+    ledger::{KeySet, Keys},
+};
 
 const FRONT_PROXY_USER: &str = "front-proxy-client";
 
@@ -28,7 +31,7 @@ pub fn step(node: &Node) -> Result<Step, Unrendered> {
     let pki = step.pki.clone();
     let verifying = step.text(&format!("{pki}/sa.pub"), keys.service_account.bundle());
     let signing = step.secret(&format!("{pki}/sa.key"), Keys::SERVICE_ACCOUNT, keys.service_account.signer);
-    let encryption = step.secret(&format!("{pki}/encryption.json"), Keys::ENCRYPTION, keys.encryption.signer);
+    let encryption = step.file(&format!("{pki}/encryption.json"), 0o600, Source::Secret(encryption(&keys.encryption)));
     let members: Vec<_> = node.etcd_members()?.iter().map(|address| format!("{address}:{ETCD_PORT}")).collect();
 
     step.flags([
@@ -87,4 +90,12 @@ pub fn step(node: &Node) -> Result<Step, Unrendered> {
         &node.components.apiserver,
         Some(http(format!("127.0.0.1:{API_PORT}"), "/readyz", Some(&kubelet))),
     ))
+}
+
+/// The signer's configuration, with the keys of the other trusted generations to read by.
+fn encryption(set: &KeySet) -> SecretRef {
+    let only = SecretRef { name: Keys::ENCRYPTION.into(), generation: set.signer, ..SecretRef::default() };
+    let piece = |&generation| SecretPiece { secret: Keys::ENCRYPTION.into(), generation, ..SecretPiece::default() };
+    let generations = [&set.signer].into_iter().chain(set.trusted.keys().filter(|it| **it != set.signer));
+    if set.trusted.len() > 1 { SecretRef { pieces: generations.map(piece).collect(), ..only } } else { only }
 }

@@ -18,10 +18,15 @@ pub fn step(node: &Node) -> Result<Step, Unrendered> {
     let signer = step.text(&format!("{pki}/signer.crt"), keys.kubernetes.signer_pem());
     let signer_key = step.secret(&format!("{pki}/signer.key"), ca, keys.kubernetes.signer);
     let service_accounts = step.secret(&format!("{pki}/sa.key"), Keys::SERVICE_ACCOUNT, keys.service_account.signer);
+    let for_pods = if keys.kubernetes.chains.is_empty() {
+        tls.ca.clone()
+    } else {
+        step.text(&format!("{pki}/root-ca.crt"), keys.kubernetes.bundle_with_chains())
+    };
     step.flags([
         ("kubeconfig", &kubeconfig),
         ("cluster-name", &node.spec.name),
-        ("root-ca-file", &tls.ca),
+        ("root-ca-file", &for_pods),
         ("cluster-signing-cert-file", &signer),
         ("cluster-signing-key-file", &signer_key),
         ("service-account-private-key-file", &service_accounts),

@@ -3,17 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
-use base64::{Engine, engine::general_purpose::STANDARD};
 use rustls::ClientConfig;
-use serde_json::json;
 use towline_common::{identity::Key, tls};
 use towline_plan::{
-    ledger::{KeySet, Keys},
+    ledger::{KeyName, KeySet, Keys},
     render::systemd,
 };
 use towline_proto::{Authority, ClusterName, Report, SecretPiece, SecretRef};
 
 use crate::{
+    keys::{Material, encryption},
     pki,
     store::{Batch, Records},
 };
@@ -34,31 +33,38 @@ pub struct Vault(BTreeMap<(String, u64), Secret>);
 
 impl Vault {
     pub fn generate(cluster: &ClusterName) -> Result<(Keys, Self)> {
-        let mut vault = Self::default();
-        let mut first = |name: &str, public: String, private: &str| {
-            let set = KeySet::first(public);
-            vault.0.insert((name.into(), set.signer), Secret(private.into()));
-            set
-        };
-        let mut authority = |authority| -> Result<_> {
-            let name = Keys::default().authority(authority).0;
-            let (certificate, key) = pki::Authority::create(&format!("{name}@{cluster:.40}"))?;
-            Ok(first(name, certificate, key.reveal()))
-        };
-        let (kubernetes, etcd, front_proxy) =
-            (authority(Authority::Kubernetes)?, authority(Authority::Etcd)?, authority(Authority::FrontProxy)?);
-        // RSA, which every verifier of OIDC tokens accepts.
-        let signing = rcgen::KeyPair::generate_rsa_for(&rcgen::PKCS_RSA_SHA256, rcgen::RsaKeySize::_2048)?;
-        let service_account = first(Keys::SERVICE_ACCOUNT, signing.public_key_pem(), &signing.serialize_pem());
-        let provider =
-            json!({"secretbox": {"keys": [{"name": "key1", "secret": STANDARD.encode(pki::random::<32>()?)}]}});
-        let config = json!({
-            "apiVersion": "apiserver.config.k8s.io/v1",
-            "kind": "EncryptionConfiguration",
-            "resources": [{"resources": ["secrets"], "providers": [provider]}],
-        });
-        let encryption = first(Keys::ENCRYPTION, String::new(), &config.to_string());
-        Ok((Keys { kubernetes, etcd, front_proxy, service_account, encryption }, vault))
+        let (mut keys, mut vault) = (Keys::default(), Self::default());
+        for name in KeyName::ALL {
+            let Material { public, private, .. } = Material::generate(name, &format!("{cluster:.40}"))?;
+            *keys.get_mut(name) = KeySet::first(public);
+            vault.0.insert((name.as_str().into(), keys.get(name).signer), Secret(private.into()));
+        }
+        Ok((keys, vault))
+    }
+
+    /// The set in which `material` signs, and nothing but what came with it is trusted. Its private half goes into
+    /// `new` under a generation that was never used, unless `keys` has it as the signer already.
+    #[allow(dead_code)]
+    pub fn take(&self, keys: &Keys, name: KeyName, material: Material, new: &mut Self) -> KeySet {
+        let (Material { public, chain, others, private }, now) = (material, keys.get(name));
+        let is_signer = self.get(name.as_str(), now.signer).is_ok_and(|it| it == private.as_bytes());
+        let signer = if is_signer && now.signer_pem() == public { now.signer } else { self.unused(name, now) };
+        if signer != now.signer {
+            new.0.insert((name.as_str().into(), signer), Secret(private.into()));
+        }
+        let chains = (!chain.is_empty()).then_some((signer, chain)).into_iter().collect();
+        KeySet {
+            signer,
+            trusted: (signer..).zip([public].into_iter().chain(others)).collect(),
+            chains,
+            ..KeySet::default()
+        }
+    }
+
+    /// Never the first, so that a preview is the same whether or not the cluster has been created yet.
+    fn unused(&self, name: KeyName, set: &KeySet) -> u64 {
+        let stored = self.0.keys().filter(|(it, _)| it == name.as_str()).map(|(_, generation)| generation);
+        stored.chain(set.trusted.keys()).max().unwrap_or(&1) + 1
     }
 
     pub fn load(records: &mut Records) -> Result<Self> {
@@ -123,7 +129,10 @@ impl Vault {
 
     /// The content of the file that a step refers to.
     pub fn file(&self, SecretRef { name, generation, variable, pieces }: &SecretRef) -> Result<Vec<u8>> {
-        Ok(if !pieces.is_empty() {
+        Ok(if name == Keys::ENCRYPTION && !pieces.is_empty() {
+            let generations = pieces.iter().map(|piece| self.get(name, piece.generation));
+            encryption::merge(&generations.collect::<Result<Vec<_>>>()?)?.into()
+        } else if !pieces.is_empty() {
             self.join(pieces, true)?
         } else if variable.is_empty() {
             self.get(name, *generation)?.into()

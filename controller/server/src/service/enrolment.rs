@@ -27,7 +27,11 @@ async fn join(controller: &Controller, request: JoinRequest) -> Result<Certifica
     let key = pki::requested_key(&request.request)?;
     for cluster in controller.clusters() {
         if let Some(node) = cluster.enrol(&request, pki::fingerprint(&key)).await? {
-            return controller.shared.trust.sign(&key, &Principal::Node { cluster: cluster.name.clone(), node });
+            return controller.shared.trust.sign(
+                &key,
+                &Principal::Node { cluster: cluster.name.clone(), node },
+                pki::YEAR,
+            );
         }
     }
     Err(denied("the controller does not know this token; make another with `towline token create`"))
@@ -39,7 +43,7 @@ async fn renew(controller: &Controller, request: RenewRequest) -> Result<Certifi
         Some(cluster) if cluster.is_enrolled(&request.node, pki::fingerprint(&key)).await => controller
             .shared
             .trust
-            .sign(&key, &Principal::Node { cluster: cluster.name.clone(), node: request.node.parse()? }),
+            .sign(&key, &Principal::Node { cluster: cluster.name.clone(), node: request.node.parse()? }, pki::YEAR),
         _ => Err(denied("no node is enrolled under that name with that key")),
     }
 }
