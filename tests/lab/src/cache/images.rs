@@ -12,11 +12,12 @@ use towline_plan::{
     catalogue::{MINORS, Product},
 };
 
-use super::{layer::Layer, registry::Image, rootfs};
+use super::{layer::Layer, packages, registry::Image, rootfs};
 use crate::{KUBERNETES, KUBERNETES_NEXT, Parts, Run, command::command, files};
 
 pub const BUSYBOX: &str = "lab.test/busybox:1";
 pub const EXTENSION: &str = "lab.test/extension:1";
+pub const NGINX: &str = "docker.io/library/nginx:1";
 
 /// Builds an image unless it exists. `fill` gathers its files and returns its settings.
 fn ensure(parts: &Parts, name: &str, fill: impl FnOnce(&Layer) -> Result<Value>) -> Result<()> {
@@ -76,6 +77,23 @@ pub fn ensure_kubeadm(parts: &Parts) -> Result<()> {
     }
     let etcd = parts.usual(Etcd)?;
     ensure(parts, &format!("registry.k8s.io/etcd:{etcd}"), |layer| add_etcd(layer, parts, etcd).map(|()| json!({})))
+}
+
+/// Debian's nginx with the stream module, which the official image has built in.
+pub fn ensure_nginx(parts: &Parts) -> Result<()> {
+    let packages = packages::ensure(&["nginx", "libnginx-mod-stream"])?;
+    let _lock = super::lock()?;
+    ensure(parts, NGINX, |layer| {
+        for package in files::list(&packages) {
+            command!("dpkg-deb", "--extract", package, layer.path("")).run()?;
+        }
+        let libraries = ["libcrypt.so.1", "libpcre2-8.so.0", "libssl.so.3", "libcrypto.so.3", "libz.so.1"];
+        layer.import(&rootfs::path(), &libraries.map(|it| format!("/usr/lib/{}-linux-gnu/{it}", env::consts::ARCH)))?;
+        layer.import(&rootfs::path(), &["/etc/passwd".into(), "/etc/group".into()])?;
+        layer.add_libc()?;
+        let globals = "daemon off; pid /tmp/nginx.pid; load_module /usr/lib/nginx/modules/ngx_stream_module.so;";
+        Ok(json!({"Entrypoint": ["/usr/sbin/nginx", "-g", globals]}))
+    })
 }
 
 fn add_etcd(layer: &Layer, parts: &Parts, version: Version) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Everything that kubeadm expects to find on a host, from the same mirror and builds as Towline's.
 
-use crate::{Host, KUBERNETES, Lab, Mirror, hub, in_parallel};
+use crate::{Host, KUBERNETES, Lab, Mirror, Run, hub, in_parallel};
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use towline_plan::{
@@ -12,29 +12,44 @@ pub fn is_control_plane(host: &Host) -> bool {
     host.name.starts_with("cp")
 }
 
-pub fn prepare(lab: &Lab, host: &Host, hosts: &[Host]) -> Result<()> {
+/// `units` is a script that writes containerd's configuration, its unit and kubelet's. It is given `PAUSE` and `ADDRESS`.
+pub fn prepare(lab: &Lab, host: &Host, units: &str) -> Result<()> {
     let runtime = || {
         in_parallel(&[Product::Containerd, Product::Runc, Product::CniPlugins], |&product| {
             fetch_product(lab, host, product, lab.parts.usual(product)?)
         })?;
-        let peers = hosts.iter().filter(|peer| peer.name != host.name);
-        let routes = peers.map(|peer| format!("route add {} via {}\n", range(peer), peer.address));
         let variables = [
             format!("PAUSE={}", companions(KUBERNETES)?.pause),
             format!("REGISTRY={}", hub::REGISTRY),
-            format!("ROUTES={}", routes.collect::<String>()),
-            format!("NETWORK={}", network(host)),
+            format!("ADDRESS={}", host.address),
         ];
-        let script = ["sh", "-ec", include_str!("prepare.sh")];
-        host.run(&[&["env"][..], &variables.each_ref().map(String::as_str), &script].concat())?;
+        let start = "systemctl enable containerd kubelet; systemctl start containerd";
+        let script = [include_str!("prepare.sh"), units, start].join("\n");
+        host.command("env").args(variables).args(["sh", "-ec", &script]).run()?;
         pull_images(lab, host, KUBERNETES)
     };
     let programs = || {
         fetch_programs(lab, host, KUBERNETES)?;
         host.sh("mv /root/downloads/kubeadm /root/downloads/kubelet /usr/local/bin").map(drop)
     };
-    in_parallel::<&(dyn Fn() -> Result<()> + Sync), _>(&[&runtime, &programs], |work| work())?;
-    Ok(())
+    side_by_side(&[&runtime, &programs])
+}
+
+pub fn side_by_side(jobs: &[&(dyn Fn() -> Result<()> + Sync)]) -> Result<()> {
+    in_parallel(jobs, |job| job()).map(drop)
+}
+
+/// A bridge for the host's own pod range, and a route to each of the others'.
+pub fn lay_network(host: &Host, ranges: &[(&Host, String)]) -> Result<()> {
+    let mut script = String::from("mkdir -p /etc/cni/net.d\n");
+    for (owner, range) in ranges {
+        script += &if owner.name == host.name {
+            format!("echo '{}' >/etc/cni/net.d/10-static.conflist\n", network(range))
+        } else {
+            format!("ip route add {range} via {}\n", owner.address)
+        };
+    }
+    host.sh(&script).map(drop)
 }
 
 /// Leaves a release's kubeadm and kubelet in /root/downloads, and its images in containerd.
@@ -49,7 +64,7 @@ fn fetch_programs(lab: &Lab, host: &Host, version: Version) -> Result<()> {
     fetch_product(lab, host, Product::Kubelet, version)
 }
 
-fn fetch_product(lab: &Lab, host: &Host, product: Product, version: Version) -> Result<()> {
+pub fn fetch_product(lab: &Lab, host: &Host, product: Product, version: Version) -> Result<()> {
     let location = lab.parts.location(product, version);
     fetch(host, product.name(), &location, lab.parts.digest(product, version)?)
 }
@@ -84,12 +99,8 @@ fn companions(version: Version) -> Result<&'static Companions> {
     companions_of(version).with_context(|| format!("the catalogue lacks {version}"))
 }
 
-fn range(host: &Host) -> String {
-    format!("10.244.{}.0/24", host.address.octets()[3])
-}
-
-fn network(host: &Host) -> Value {
-    let ipam = json!({"type": "host-local", "subnet": range(host)});
+fn network(range: &str) -> Value {
+    let ipam = json!({"type": "host-local", "subnet": range});
     let bridge = json!({"type": "bridge", "bridge": "cni0", "isDefaultGateway": true, "ipam": ipam});
     json!({"cniVersion": "1.0.0", "name": "static", "plugins": [bridge]})
 }

@@ -1,15 +1,18 @@
 //! Real kubeadm, scripted to wait for nothing that it need not: the benchmarks' peer, and a cluster to adopt.
 
+mod adoptable;
 mod host;
+mod kubespray;
 
 use std::time::Duration;
 
 use crate::{Host, KUBERNETES, KUBERNETES_NEXT, Lab, Run, in_parallel, kube_proxy_needs, kubelet_needs, wait_for};
 use anyhow::{Context, Result};
-use serde_json::json;
+use serde_json::{Value, json};
 use towline_plan::catalogue::Product;
 
-use self::host::{download, is_control_plane, prepare};
+pub use self::adoptable::{Adoptable, Layout};
+use self::host::{download, is_control_plane, lay_network, prepare, side_by_side};
 use crate::stopwatch::Stopwatch;
 
 /// Fixed, which is safe only because nothing outside the lab can reach it.
@@ -17,14 +20,20 @@ const TOKEN: &str = "labben.0123456789abcdef";
 const CERTIFICATE_KEY: &str = "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef";
 /// The checks object to the shared kernel, and to machines with few cores.
 const NO_CHECKS: &str = "--ignore-preflight-errors=all";
+const PACKAGED_UNITS: &str = include_str!("packaged.sh");
 
 pub fn install(lab: &Lab, hosts: &[Host], clock: &Stopwatch) -> Result<()> {
     let (first, others) = hosts.split_first().context("no hosts")?;
+    // Chosen beforehand and not read from the Nodes, so that the network is there the moment a node joins.
+    let ranges: Vec<_> = hosts.iter().map(|it| (it, format!("10.244.{}.0/24", it.address.octets()[3]))).collect();
     in_parallel(hosts, |host| {
-        clock.step(&format!("{}: download, start containerd, pull images", host.name), || prepare(lab, host, hosts))?;
+        clock.step(&format!("{}: download, start containerd, pull images", host.name), || {
+            side_by_side(&[&|| prepare(lab, host, PACKAGED_UNITS), &|| lay_network(host, &ranges)])
+        })?;
         if host.name == first.name {
-            clock.step(&format!("{}: kubeadm init", host.name), || init(lab, host))?;
-            clock.step("add CoreDNS", || add_coredns(lab, host))?;
+            let cluster = cluster_configuration(lab, &format!("{}:6443", host.address))?;
+            clock.step(&format!("{}: kubeadm init", host.name), || init(lab, host, cluster))?;
+            clock.step("add CoreDNS", || create(lab, &coredns(host)?))?;
         }
         Ok(())
     })?;
@@ -32,10 +41,25 @@ pub fn install(lab: &Lab, hosts: &[Host], clock: &Stopwatch) -> Result<()> {
     Ok(())
 }
 
-fn init(lab: &Lab, host: &Host) -> Result<()> {
+fn cluster_configuration(lab: &Lab, endpoint: &str) -> Result<Value> {
+    Ok(json!({
+        "apiVersion": "kubeadm.k8s.io/v1beta4",
+        "kind": "ClusterConfiguration",
+        "kubernetesVersion": format!("v{KUBERNETES}"),
+        "controlPlaneEndpoint": endpoint,
+        "networking": {"podSubnet": "10.244.0.0/16", "serviceSubnet": "10.96.0.0/16"},
+        "etcd": {"local": {"imageTag": lab.parts.usual(Product::Etcd)?}},
+    }))
+}
+
+fn kubelet_configuration() -> Value {
     let mut kubelet = kubelet_needs();
     kubelet["apiVersion"] = json!("kubelet.config.k8s.io/v1beta1");
     kubelet["kind"] = json!("KubeletConfiguration");
+    kubelet
+}
+
+fn init(lab: &Lab, host: &Host, cluster: Value) -> Result<()> {
     let mut proxy = kube_proxy_needs();
     proxy["apiVersion"] = json!("kubeproxy.config.k8s.io/v1alpha1");
     proxy["kind"] = json!("KubeProxyConfiguration");
@@ -45,15 +69,7 @@ fn init(lab: &Lab, host: &Host) -> Result<()> {
         "bootstrapTokens": [{"token": TOKEN}],
         "certificateKey": CERTIFICATE_KEY,
     });
-    let cluster = json!({
-        "apiVersion": "kubeadm.k8s.io/v1beta4",
-        "kind": "ClusterConfiguration",
-        "kubernetesVersion": format!("v{KUBERNETES}"),
-        "controlPlaneEndpoint": format!("{}:6443", host.address),
-        "networking": {"podSubnet": "10.244.0.0/16", "serviceSubnet": "10.96.0.0/16"},
-        "etcd": {"local": {"imageTag": lab.parts.usual(Product::Etcd)?}},
-    });
-    let documents = [init, cluster, kubelet, proxy].map(|document| format!("---\n{document}\n"));
+    let documents = [init, cluster, kubelet_configuration(), proxy].map(|document| format!("---\n{document}\n"));
     host.write("/root/kubeadm.yaml", &documents.concat())?;
     host.sh(&format!(
         "kubeadm init --config /root/kubeadm.yaml --upload-certs --skip-phases=addon/coredns {NO_CHECKS}"
@@ -62,12 +78,13 @@ fn init(lab: &Lab, host: &Host) -> Result<()> {
 }
 
 /// kubeadm's own manifest, less two cache options that the lab's older CoreDNS rejects.
-fn add_coredns(lab: &Lab, host: &Host) -> Result<()> {
+fn coredns(host: &Host) -> Result<String> {
     let manifest = host.sh("kubeadm init phase addon coredns --config /root/kubeadm.yaml --print-manifest")?;
-    let lines = manifest.lines().filter(|line| !line.trim_start().starts_with("disable "));
-    let mut create = lab.hub().command("kubectl");
-    create.args(["create", "--validate=false", "-f", "-"]);
-    create.feed(&lines.collect::<Vec<_>>().join("\n")).map(drop)
+    Ok(manifest.lines().filter(|line| !line.trim_start().starts_with("disable ")).collect::<Vec<_>>().join("\n"))
+}
+
+fn create(lab: &Lab, manifest: &str) -> Result<()> {
+    lab.hub().command("kubectl").args(["create", "--validate=false", "-f", "-"]).feed(manifest).map(drop)
 }
 
 fn join(host: &Host, first: &Host) -> Result<()> {
