@@ -1,8 +1,19 @@
 //! Generates the types with protox, so that building needs no protoc.
 
 /// Messages that the store or the journal keeps as JSON.
-const STORED: &[&str] =
-    &["Task", "Leave", "Assignment", "Order", "Slot", "Permit", "Restore", "Trouble", "Repair", "Traits"];
+const STORED: &[&str] = &[
+    "Task",
+    "Leave",
+    "Assignment",
+    "Order",
+    "Slot",
+    "Permit",
+    "Restore",
+    "Trouble",
+    "Repair",
+    "Traits",
+    "Destination",
+];
 
 /// Messages that hold a secret. `lib.rs` gives them a `Debug` that shows none.
 const SECRET: [&str; 5] = ["JoinRequest", "JoinToken", "NewToken", "SecretValue", "Upstream"];

@@ -37,6 +37,11 @@ struct Cli {
 enum Command {
     /// Enrol this host with a controller, and start the agent
     Join(join::Args),
+    /// Go over to a controller that has restored this cluster from a backup
+    Move {
+        /// From `towline move destination` on that controller
+        destination: towline_proto::Destination,
+    },
     /// Make the agent leave this host alone while you work on it, until `release`
     Hold {
         /// Shown in `towline status`
@@ -83,6 +88,7 @@ fn run(command: Command) -> Result<()> {
     runtime.enable_all().thread_keep_alive(Duration::from_secs(15)).build()?.block_on(async {
         match command {
             Command::Join(args) => join::join(args).await,
+            Command::Move { destination } => connection::move_by_hand(destination).await,
             Command::Hold { reason } => hold::begin(&reason),
             Command::Release => hold::end(),
             Command::Run => serve().await,

@@ -1,6 +1,7 @@
 //! The wire contract, and the names and digests that both sides check the same way.
 
 pub mod check;
+mod destination;
 mod digest;
 mod name;
 mod step_ext;

@@ -2,6 +2,7 @@
 
 mod controller;
 mod identity;
+mod relocation;
 mod tunnel;
 
 use std::{sync::Arc, time::Duration};
@@ -9,6 +10,7 @@ use std::{sync::Arc, time::Duration};
 use anyhow::{Context, Result};
 pub use controller::{Controller, Unanswered};
 pub use identity::Identity;
+pub use relocation::move_by_hand;
 use tokio::{sync::mpsc, time};
 use tokio_stream::{
     StreamExt,
@@ -89,6 +91,9 @@ async fn session(identity: &mut Identity, node: &Arc<Node>, instance_id: &str) -
             Some(to_agent::Kind::Share(share)) => drop(shares.send(share)),
             // A full outbox holds messages that say as much as a heartbeat would.
             Some(to_agent::Kind::Ping(empty)) => drop(outbox.try_send(from_agent::Kind::Heartbeat(empty))),
+            Some(to_agent::Kind::MoveTo(destination)) => {
+                return identity.move_to(destination).await.context("cannot move to the other controller");
+            }
             None => {}
         }
         if time::Instant::now() > renew_at && identity.is_due() {

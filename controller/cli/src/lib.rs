@@ -29,6 +29,13 @@ struct Cli {
 enum Command {
     /// Run the controller
     Serve(serve::Args),
+    /// Back up the controller
+    #[command(subcommand)]
+    Backup(backup::Command),
+    /// Fill a stopped controller's data directory from a backup
+    Restore(backup::RestoreArgs),
+    /// Send a cluster's agents to another controller
+    Move(relocate::Args),
     /// Print a spec to start from
     Init(spec::InitArgs),
     /// Check a spec, with no controller
@@ -82,6 +89,9 @@ async fn run(Cli { credentials, command }: Cli) -> Result<()> {
     let client = &mut Client::new(credentials);
     match command {
         Command::Serve(args) => serve::run(args).await,
+        Command::Backup(command) => backup::run(client, command).await,
+        Command::Restore(args) => backup::restore(args),
+        Command::Move(args) => relocate::run(client, args).await,
         Command::Init(args) => spec::init(args),
         Command::Validate(args) => spec::validate(args),
         Command::Schema => show::json(&towline_plan::spec::schema()),

@@ -1,6 +1,7 @@
 //! The `towline` program as a person runs it, with at most a controller on loopback.
 #![cfg(test)]
 
+mod backups;
 mod downloads;
 
 use std::{
@@ -71,7 +72,11 @@ impl Desk {
     }
 
     fn serve_with(&self, variables: &[(&str, &str)]) -> Controller {
-        let mut command = self.command("serve --data-dir data --listen 127.0.0.1:0");
+        self.serve_as("--data-dir data", variables)
+    }
+
+    fn serve_as(&self, options: &str, variables: &[(&str, &str)]) -> Controller {
+        let mut command = self.command(&format!("serve --listen 127.0.0.1:0 {options}"));
         let mut controller =
             Controller(command.envs(variables.iter().copied()).stderr(Stdio::piped()).spawn().unwrap());
         let (mut log, mut said) = (BufReader::new(controller.0.stderr.as_mut().unwrap()), String::new());

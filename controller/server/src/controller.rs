@@ -5,7 +5,7 @@ use std::{
     fs::Permissions,
     net::{Ipv4Addr, SocketAddr},
     os::unix::fs::PermissionsExt,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -24,6 +24,7 @@ use towline_proto::{ClusterName, ClusterRef};
 
 use crate::{
     artifacts::Artifacts,
+    backup::{Schedule, Scheduled},
     bundle::Imported,
     cluster::Cluster,
     listener,
@@ -45,6 +46,7 @@ pub struct Config {
     pub listen: SocketAddr,
     /// Each as `host` or `host:port`. Empty for the addresses that it listens on.
     pub advertise: Vec<String>,
+    pub backups: Option<Schedule>,
 }
 
 /// What the clusters share.
@@ -55,6 +57,7 @@ pub struct Shared {
     pub artifacts: Artifacts,
     pub imported: Arc<Imported>,
     pub previewed: Memory,
+    pub backups: Option<Arc<Scheduled>>,
     /// Where agents find this controller.
     pub addresses: Vec<String>,
 }
@@ -65,17 +68,15 @@ pub struct Controller {
 }
 
 /// Runs until it is told to stop, or its store fails.
-pub async fn serve(Config { data_dir, listen, advertise }: Config) -> Result<()> {
-    let private = durable::create_dirs(&data_dir, 0o700)
-        .and_then(|()| std::fs::set_permissions(&data_dir, Permissions::from_mode(0o700)));
-    private.with_context(|| format!("cannot use {}; choose another place with --data-dir", data_dir.display()))?;
-    let store = Store::open(&data_dir.join("store"))?;
+pub async fn serve(Config { data_dir, listen, advertise, backups }: Config) -> Result<()> {
+    let store = open_store(&data_dir)?;
     let listener = TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
     let listen = listener.local_addr()?;
     let (trust, artifacts) = (Trust::open(&store)?, Artifacts::new(data_dir.join("artifacts")));
     let imported = Imported::open(&data_dir, artifacts.cache())?;
     let shared = Arc::new(Shared {
         addresses: addresses(listen, advertise)?,
+        backups: backups.map(|schedule| Scheduled::new(schedule, &trust.salt)).transpose()?.map(Arc::new),
         data_dir,
         store,
         trust,
@@ -90,6 +91,9 @@ pub async fn serve(Config { data_dir, listen, advertise }: Config) -> Result<()>
     }
     let controller = Arc::new(Controller { shared: shared.clone(), clusters: clusters.into() });
     tokio::spawn(crate::transfer::retention::keep_within_limit(controller.clone()));
+    if let Some(backups) = &shared.backups {
+        tokio::spawn(backups.clone().run(controller.clone()));
+    }
     let routes = service::routes(controller);
     let local =
         if listen.ip().is_unspecified() { SocketAddr::from((Ipv4Addr::LOCALHOST, listen.port())) } else { listen };
@@ -109,6 +113,13 @@ pub async fn serve(Config { data_dir, listen, advertise }: Config) -> Result<()>
             _ = interrupt.recv() => return Ok(()),
         }
     }
+}
+
+pub(crate) fn open_store(data_dir: &Path) -> Result<Arc<Store>> {
+    let private = durable::create_dirs(data_dir, 0o700)
+        .and_then(|()| std::fs::set_permissions(data_dir, Permissions::from_mode(0o700)));
+    private.with_context(|| format!("cannot use {}; choose another place with --data-dir", data_dir.display()))?;
+    Store::open(&data_dir.join("store"))
 }
 
 fn addresses(listen: SocketAddr, advertise: Vec<String>) -> Result<Vec<String>> {

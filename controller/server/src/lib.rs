@@ -1,6 +1,7 @@
 //! The controller: stores what `towline_plan` decides, and carries it out.
 
 mod artifacts;
+pub mod backup;
 pub mod bundle;
 mod check;
 mod cluster;

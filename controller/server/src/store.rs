@@ -5,7 +5,7 @@ use std::{
     ffi::OsString,
     fs,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, RwLock},
 };
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -14,13 +14,15 @@ use sled::transaction::{self, TransactionError};
 use tokio::sync::watch;
 use towline_common::{durable, lock};
 
-const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 1;
 
 pub struct Store {
     db: sled::Db,
     directory: PathBuf,
     /// sled's side files that are known to be on disk.
     synced: Mutex<HashSet<OsString>>,
+    /// Shared by commits, so that an export sees none of them half done.
+    committing: RwLock<()>,
     /// After a failed sync nobody knows what the disk holds, so the controller must stop and read it again.
     broken: watch::Sender<Option<String>>,
 }
@@ -35,6 +37,7 @@ impl Store {
             db,
             directory: directory.into(),
             synced: Mutex::default(),
+            committing: RwLock::default(),
             broken: watch::Sender::default(),
         });
         // Opening writes sled's configuration and a snapshot, and syncs neither.
@@ -51,6 +54,14 @@ impl Store {
             }
         }
         Ok(store)
+    }
+
+    /// Every record, as of one moment.
+    pub fn export(&self) -> Result<BTreeMap<String, Vec<u8>>> {
+        let _still = self.committing.write();
+        let record =
+            |(key, stored): (sled::IVec, sled::IVec)| Ok((str::from_utf8(&key)?.into(), split(&stored).1.into()));
+        self.db.iter().map(|entry| record(entry?)).collect()
     }
 
     pub async fn broken(&self) -> anyhow::Error {
@@ -146,6 +157,15 @@ impl Records {
         serde_json::from_slice(value).with_context(|| format!("the stored record {}{key} is damaged", self.prefix))
     }
 
+    /// Commits over whatever is there, for a caller that has the store to itself.
+    pub fn overwrite(&mut self, batch: Batch) -> Result<()> {
+        for key in batch.0.keys() {
+            let stored = self.store.db.get(format!("{}{key}", self.prefix))?;
+            self.revisions.extend(stored.map(|stored| (key.clone(), split(&stored).0)));
+        }
+        self.commit(batch)
+    }
+
     /// Blocks rather than awaits, so that no cancelled caller leaves the store ahead of memory.
     pub fn commit(&mut self, Batch(writes): Batch) -> Result<()> {
         if writes.is_empty() {
@@ -166,6 +186,7 @@ impl Records {
             Ok(())
         };
         tokio::task::block_in_place(|| {
+            let _committing = self.store.committing.read();
             let written = match self.store.db.transaction(swap) {
                 Err(TransactionError::Abort(key)) => bail!("the stored record {key} has changed since it was read"),
                 Err(TransactionError::Storage(error)) => Err(error.into()),

@@ -1,5 +1,6 @@
 //! Changing a running cluster. An install takes a while, so each test makes one and runs several checks on it.
 
+mod backup;
 mod budget;
 mod drift;
 mod freeze;
@@ -29,11 +30,15 @@ fn upgrades_under_load_fail_no_request_and_lose_no_write() {
         refusal::a_one_way_step_needs_allowing[cluster];
         upgrade::etcd_goes_up_a_minor_after_a_snapshot[cluster, load];
         upgrade::containerd_goes_up_a_minor_and_restarts_no_container[cluster, load];
+        backup::a_backup_holds_the_cluster_and_its_latest_snapshot[cluster];
         upgrade::kubernetes_goes_up_a_minor_after_a_snapshot[cluster, load];
         rollback::a_rollback_across_a_one_way_step_is_refused[cluster];
         upgrade::a_kubernetes_patch_restarts_no_container[cluster, load];
         rollback::history_lists_each_plan_and_marks_the_one_way_steps[cluster];
         drift::etcds_config_is_repaired_on_every_member_while_writes_go_on[cluster, load];
+        backup::a_backup_from_before_an_upgrade_downgrades_and_restarts_nothing[cluster];
+        backup::the_cluster_moves_to_a_controller_with_another_ca[cluster];
+        Load::is_unharmed[load, &cluster.lab];
     }
 }
 

@@ -1,10 +1,12 @@
 //! One file for each command, or family of commands.
 
+pub mod backup;
 pub mod bundle;
 pub mod change;
 pub mod check;
 mod follow;
 pub mod kubeconfig;
+pub mod relocate;
 pub mod rollout;
 pub mod serve;
 pub mod spec;

@@ -9,6 +9,7 @@ mod budget;
 mod chore;
 mod cluster;
 mod decision;
+mod freeze;
 mod grant;
 mod images;
 mod install;
@@ -37,12 +38,8 @@ use crate::{Plan, Target, ledger::Amendment, skew::Skew};
 
 pub fn advance(plans: &Plans, observed: &Observed, now: Now) -> Decision {
     let mut engine = Engine::new(plans, observed, now);
-    if let Some(node) = observed.rollout.ahead.first() {
-        let reason = format!("{node} holds a newer assignment than this controller knows of, so nothing is assigned");
-        let next =
-            "start the controller on its latest data, or overrule the nodes with `towline rollout resume --thaw`";
-        engine.wait(Target::Cluster, Urgency::Fatal.because(reason).next(next));
-        return engine.decision;
+    if observed.rollout.is_frozen() {
+        return engine.stand_still();
     }
     if let owed @ [_, ..] = observed.rollout.owed(&plans.active.header) {
         return engine.amend(owed);

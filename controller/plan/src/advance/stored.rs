@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use towline_proto::{Assignment, Digest, NodeName, Tier};
+use towline_proto::{Assignment, Destination, Digest, NodeName, Tier};
 
 use crate::{Cost, Header, Target, ledger::Amendment};
 
@@ -35,6 +35,18 @@ pub struct Rollout {
     pub epoch: u64,
     /// The nodes that are ahead. While there are any, nothing is assigned.
     pub ahead: BTreeSet<NodeName>,
+    #[serde(default)]
+    pub freeze: Option<Freeze>,
+}
+
+/// Why a controller assigns nothing, though no node may be ahead of it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Freeze {
+    /// From a backup. It is `applied` once the operator has said what the cluster should be now.
+    Restored { applied: bool },
+    /// Agents are sent on to another controller.
+    Moved(Destination),
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -91,6 +103,10 @@ impl Rollout {
     /// The amendments of a current plan that are not in the ledger yet.
     pub fn owed<'a>(&self, plan: &'a Header) -> &'a [Amendment] {
         if self.amended == plan.number { &[] } else { &plan.amendments }
+    }
+
+    pub fn is_frozen(&self) -> bool {
+        self.freeze.is_some() || !self.ahead.is_empty()
     }
 
     pub fn is_running(&self) -> bool {

@@ -159,7 +159,7 @@ fn phase(observed: &Observed, waiting: &BTreeMap<Target, Vec<Wait>>) -> RolloutP
         });
     let complete = rollout.last_good == Some(rollout.plan) && waiting.is_empty() && !settling;
     match (&rollout.state, rollout.undoing.is_some()) {
-        _ if !rollout.ahead.is_empty() => RolloutPhase::Frozen,
+        _ if rollout.is_frozen() => RolloutPhase::Frozen,
         _ if rollout.plan == 0 => RolloutPhase::NoPlan,
         (State::Running, false) if complete => RolloutPhase::Complete,
         (State::Running, false) => RolloutPhase::Running,

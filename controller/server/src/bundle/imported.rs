@@ -135,7 +135,7 @@ impl Controller {
             states.push(state);
         }
         // A frozen cluster has plans that the controller does not know.
-        let is_frozen = states.iter().any(|state| !state.observed.rollout.ahead.is_empty());
+        let is_frozen = states.iter().any(|state| state.observed.rollout.is_frozen());
         let imported = self.shared.imported.clone();
         let summary = blocking(move || imported.forget(&id, |blob| is_frozen || needed.contains(blob))).await?;
         self.shared.previewed.clear();

@@ -45,7 +45,7 @@ impl Cluster {
                 state.extend_plans()?;
                 state.fleet_changed = false;
                 // A frozen controller may know too few nodes, and must not take their routes away.
-                let plans = state.plans.as_ref().filter(|_| state.observed.rollout.ahead.is_empty());
+                let plans = state.plans.as_ref().filter(|_| !state.observed.rollout.is_frozen());
                 let peers = plans.map(|plans| plans.active.peers(&state.observed.ledger));
                 self.peers.send_if_modified(|sent| std::mem::replace(sent, peers) != *sent);
             }

@@ -4,6 +4,7 @@ mod control;
 mod downloads;
 mod engine;
 mod enrol;
+mod freeze;
 mod history;
 mod procedure;
 mod propose;

@@ -6,7 +6,7 @@ use anyhow::Result;
 use futures_util::future::join_all;
 use tonic::Code;
 use towline_plan::{
-    advance::{Action, Errand, State as RunState},
+    advance::{Action, Errand, Freeze, State as RunState},
     operation, preflight, render,
     view::{Allowance, Preview},
 };
@@ -88,6 +88,9 @@ impl Cluster {
         // With nothing new to publish, whatever is left of the current plan is tried again.
         (rollout.state, rollout.undoing) = (RunState::Running, None);
         rollout.skipped.clear();
+        if let Some(Freeze::Restored { applied }) = &mut rollout.freeze {
+            *applied = true;
+        }
         rollout.pause_before =
             preview.passes.iter().filter(|pass| pause_before_one_way && pass.one_way).map(|pass| pass.plan).collect();
         if rollout.pause_before.contains(&rollout.plan) {
@@ -115,7 +118,7 @@ impl Cluster {
             task.abort();
             state.observed.findings.remove(&errand);
         }
-        if state.observed.rollout.is_running() && state.observed.rollout.ahead.is_empty() {
+        if state.observed.rollout.is_running() && !state.observed.rollout.is_frozen() {
             self.act(state, state.observed.retry_first_starts())?;
         }
         self.wake.notify_one();

@@ -51,7 +51,7 @@ pub struct Sessions(Mutex<HashMap<NodeName, Arc<Session>>>);
 pub struct Session {
     instance_id: String,
     pub(super) assignment: watch::Sender<Option<Assignment>>,
-    outbox: mpsc::Sender<Kind>,
+    pub(super) outbox: mpsc::Sender<Kind>,
     heard: watch::Sender<()>,
     ended: CancellationToken,
     next_id: AtomicU64,
@@ -157,6 +157,7 @@ impl Cluster {
         });
         lock(&self.sessions.0).insert(node.clone(), session.clone()).inspect(|earlier| earlier.ended.cancel());
         state.observed.reports.remove(&node);
+        self.send_on(&state, [&node]);
         drop(state);
 
         // Only the latest assignment and table matter, so an agent that reads slowly has no queue to grow.

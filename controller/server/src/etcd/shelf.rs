@@ -34,6 +34,10 @@ impl Shelf {
         Self(data_dir.join("snapshots").join(&**cluster))
     }
 
+    pub fn folder(&self) -> &Path {
+        &self.0
+    }
+
     /// The data, and then its description.
     pub fn files(&self, snapshot: &Snapshot) -> [PathBuf; 2] {
         ["db", "json"].map(|extension| self.0.join(snapshot.name()).with_extension(extension))

@@ -38,6 +38,7 @@ pub fn authorise(request: Request<()>) -> Result<Request<()>, Status> {
 #[tonic::async_trait]
 impl Operator for Controller {
     type WatchStream = Messages<Document>;
+    type BackupStream = Messages<Chunk>;
 
     async fn plan(&self, request: Request<Proposal>) -> Answer<Document> {
         answer(plan(self, request.into_inner()).await)
@@ -101,6 +102,24 @@ impl Operator for Controller {
 
     async fn kubeconfig(&self, request: Request<KubeconfigRequest>) -> Answer<KubeAccess> {
         answer(kubeconfig(self, request.into_inner()).await)
+    }
+
+    async fn backup(&self, request: Request<towline_proto::BackupRequest>) -> Answer<Messages<Chunk>> {
+        let chunks = self.shared.backup(&request.get_ref().recipients);
+        answer(chunks.map(|chunks| chunks.map(|chunk| answer(chunk).map(tonic::Response::into_inner)).boxed()))
+    }
+
+    async fn list_backups(&self, _: Request<Empty>) -> Answer<Document> {
+        let unscheduled =
+            || invalid("no backups are scheduled\n  fix: give `towline serve` --backup-dir and --backup-recipients");
+        answer(self.shared.backups.as_ref().ok_or_else(unscheduled).and_then(|it| document(&it.list()?)))
+    }
+
+    async fn get_destination(&self, request: Request<ClusterRef>) -> Answer<towline_proto::Destination> {
+        let pin = self.find(Some(request.get_ref())).and_then(|_| self.shared.trust.pin());
+        answer(
+            pin.map(|pin| towline_proto::Destination { controllers: self.shared.addresses.clone(), pin: pin.into() }),
+        )
     }
 
     async fn check(&self, request: Request<towline_proto::CheckRequest>) -> Answer<Document> {

@@ -42,7 +42,7 @@ impl Cluster {
         let mut state = self.state.lock().await;
         let previous = self.previous_plan(&mut state)?;
         // A frozen controller does not know the latest plans.
-        let plans = state.plans.as_ref().filter(|_| state.observed.rollout.ahead.is_empty());
+        let plans = state.plans.as_ref().filter(|_| !state.observed.rollout.is_frozen());
         let plans = plans.ok_or_else(|| refuse(Code::FailedPrecondition, "the controller has no current plan"))?;
         let steps = plans.all().chain(previous.as_deref()).filter_map(|plan| plan.steps_of(node));
         let steps = steps.flat_map(|steps| steps.values()).map(|step| step.digest().into()).collect();
@@ -107,7 +107,7 @@ async fn prune(controller: &Controller, chosen: &mut (Grounds, Instant)) -> Resu
     let (mut states, mut needed, mut once_used) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
     for cluster in &clusters {
         let mut state = cluster.state.lock().await;
-        if !state.observed.rollout.ahead.is_empty() {
+        if state.observed.rollout.is_frozen() {
             return Ok(());
         }
         needed.extend(cluster.needed_blobs(&mut state)?);
