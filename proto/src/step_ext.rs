@@ -57,6 +57,11 @@ impl Step {
         self.kinds().any(|kind| matches!(kind, Kind::StoppedUnit(_)))
     }
 
+    /// Set in a step that only watches what another installer put there.
+    pub fn original(&self) -> Option<&crate::Original> {
+        self.kinds().find_map(|kind| if let Kind::Original(original) = kind { Some(original) } else { None })
+    }
+
     pub fn artifacts(&self) -> impl Iterator<Item = &Artifact> {
         self.kinds().filter_map(|kind| if let Kind::Artifact(artifact) = kind { Some(artifact) } else { None })
     }
@@ -108,7 +113,9 @@ impl From<Kind> for Resource {
 
 impl Kind {
     /// The capabilities of an agent built from this release.
-    pub const ON_NODES: [&str; 21] = [
+    pub const ON_NODES: [&str; 23] = [
+        "original",
+        "displacement",
         "task",
         "leave",
         "agent",
@@ -144,6 +151,8 @@ impl Kind {
             Self::Unit(it) => ("unit", &it.name),
             Self::StoppedUnit(it) => ("unit", &it.name),
             Self::Agent(it) => ("agent", &it.path),
+            Self::Original(it) => ("original", &it.unit),
+            Self::Displacement(it) => ("displacement", &it.title),
             Self::Firewall(_) => ("firewall", "firewalld"),
             Self::Package(it) => ("package", &it.apt),
             Self::Module(it) => ("module", &it.name),

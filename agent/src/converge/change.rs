@@ -4,10 +4,10 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use anyhow::{Context, Result};
 use towline_common::blocking;
-use towline_proto::{DataDirectory, Digest, Report, SealedStep, StepState, Tier, Trouble, resource::Kind};
+use towline_proto::{DataDirectory, Digest, Original, Report, SealedStep, StepState, Tier, Trouble, resource::Kind};
 
 use super::{
-    confirm::persist,
+    confirm::{persist, unit_of},
     trouble,
     worker::{Task, Worker},
 };
@@ -26,6 +26,14 @@ fn identity(kind: &Kind) -> Identity {
 
 fn data_directory(step: &SealedStep) -> Option<DataDirectory> {
     step.kinds().find_map(|kind| if let Kind::DataDirectory(data) = kind { Some(data.clone()) } else { None })
+}
+
+/// What an original goes on using when it is given its place back.
+fn inherits(original: &Original, kind: &Kind) -> bool {
+    match kind {
+        Kind::Unit(_) => !original.unit_file.is_empty(),
+        _ => matches!(kind, Kind::Remnants(_)),
+    }
 }
 
 impl Worker {
@@ -109,7 +117,7 @@ impl Worker {
         }
         if let Err(error) = outcome {
             let logged = step.clone();
-            let log = blocking(move || Ok(logged.unit().and_then(|it| unit::log_tail(it).ok()))).await?;
+            let log = blocking(move || Ok(unit_of(&logged).and_then(|it| unit::log_tail(&it).ok()))).await?;
             let trouble = Trouble { log: log.unwrap_or_default(), fatal: true, ..trouble(error) };
             tracing::warn!("{}: {}", self.name, trouble.error);
             if let Some(running) = way_back {
@@ -165,9 +173,11 @@ impl Worker {
                 let others = journal.steps.iter().filter(|(name, _)| **name != self.name);
                 self.identities(others.filter_map(|(_, record)| record.current()).chain(keep))?
             };
-            let step = self.node.step(digest)?;
+            let (step, kept) = (self.node.step(digest)?, keep.map(|it| self.node.step(it)).transpose()?);
             blocking(move || {
-                let mut unwanted = step.kinds().rev().filter(|kind| of_kind(kind) && !wanted.contains(&identity(kind)));
+                let original = kept.as_ref().and_then(|it| it.original());
+                let stays = |kind| wanted.contains(&identity(kind)) || original.is_some_and(|it| inherits(it, kind));
+                let mut unwanted = step.kinds().rev().filter(|kind| of_kind(kind) && !stays(kind));
                 unwanted.try_for_each(|kind| resource::of(kind)?.remove().context(kind.identity().1.to_owned()))
             })
             .await?;

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use anyhow::{Context, Result, anyhow, ensure};
 use tokio::time::{Instant, sleep};
 use towline_common::{backoff::Backoff, blocking};
-use towline_proto::{SealedStep, StepState, Unit};
+use towline_proto::{Displacement, Probe, SealedStep, StepState, Unit, resource::Kind};
 
 use super::{
     trouble,
@@ -30,7 +30,14 @@ const PERSIST: Duration = Duration::from_secs(10);
 impl Worker {
     /// `None` if a new assignment came first.
     pub async fn start_and_confirm(&self, task: &Task, step: &Arc<SealedStep>, restart: bool) -> Option<Result<()>> {
-        if let Err(error) = persist(step, move |step| step.unit().map_or(Ok(()), |it| start(it, restart))).await {
+        if let Err(error) = self.unless_superseded(task, until_vacated(step)).await? {
+            return Some(Err(error));
+        }
+        // An original that is seen for the first time is only looked at.
+        let may_start = step.original().is_none() || self.record().running.is_some();
+        let start =
+            move |step: &SealedStep| unit_of(step).filter(|_| may_start).map_or(Ok(()), |it| start(&it, restart));
+        if let Err(error) = persist(step, start).await {
             return Some(Err(error));
         }
         let steady =
@@ -67,6 +74,26 @@ impl Worker {
             sleep(STEADY).await;
         }
     }
+}
+
+/// The step's own unit, or that of the original which it watches.
+pub fn unit_of(step: &SealedStep) -> Option<Unit> {
+    let original = step.original().filter(|it| !it.unit_file.is_empty());
+    step.unit().cloned().or(original.map(|it| Unit { name: it.unit.clone(), ..Unit::default() }))
+}
+
+/// Another program stops a displaced original, in its own time.
+async fn until_vacated(step: &SealedStep) -> Result<()> {
+    let deadline = Instant::now() + Duration::from_secs(step.timeout.into());
+    for kind in step.kinds() {
+        let Kind::Displacement(Displacement { title, endpoint, .. }) = kind else { continue };
+        let listens = Probe { kind: Some(towline_proto::probe::Kind::Tcp(endpoint.clone())) };
+        while !step.unit().is_some_and(unit::seems_active) && probe::run(&listens).await.is_ok() {
+            ensure!(Instant::now() < deadline, "{endpoint} was still held after {} s, by {title}", step.timeout);
+            sleep(POLL).await;
+        }
+    }
+    Ok(())
 }
 
 /// Tries for a while. systemd refuses all while it restarts or the host shuts down, which says nothing of the step.
@@ -118,5 +145,5 @@ async fn dependency(step: &SealedStep) -> Result<()> {
 
 async fn unit_state(step: &Arc<SealedStep>) -> Result<Option<unit::State>> {
     let step = step.clone();
-    blocking(move || step.unit().map(unit::state).transpose()).await.context("cannot ask systemd")
+    blocking(move || unit_of(&step).as_ref().map(unit::state).transpose()).await.context("cannot ask systemd")
 }

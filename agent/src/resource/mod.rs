@@ -3,6 +3,7 @@
 //! Staging is the only part that talks to the controller. All else works from the disk, so a node repairs itself
 //! and puts a change back with the controller gone.
 
+mod adoption;
 pub mod agent;
 pub mod artifact;
 pub mod credential;
@@ -61,6 +62,8 @@ pub fn of(kind: &Kind) -> Result<&dyn Resource> {
         Kind::StoppedUnit(it) => it,
         Kind::Agent(it) => it,
         Kind::Firewall(it) => it,
+        Kind::Original(it) => it,
+        Kind::Displacement(it) => it,
         Kind::Package(it) => it,
         Kind::Module(it) => it,
         Kind::Sysctl(it) => it,

@@ -12,7 +12,7 @@ use crate::command::run;
 const DIRECTORY: &str = "/etc/systemd/system";
 
 /// The link is what `systemctl enable` would make, without the reload that it costs.
-fn parts(unit: &Unit) -> (File, Symlink) {
+pub fn parts(unit: &Unit) -> (File, Symlink) {
     let target = format!("{DIRECTORY}/{}", unit.name);
     let link = Symlink { path: format!("{DIRECTORY}/multi-user.target.wants/{}", unit.name), target: target.clone() };
     (file::text(target, 0o644, &unit.text), link)
@@ -149,7 +149,15 @@ pub fn seems_active(unit: &Unit) -> bool {
 
 pub fn is_installed(name: &str) -> bool {
     let exists_in = |directory| Path::new(directory).join(name).symlink_metadata().is_ok();
-    [DIRECTORY, "/usr/lib/systemd/system", "/lib/systemd/system"].into_iter().any(exists_in)
+    [
+        DIRECTORY,
+        "/run/systemd/system",
+        "/usr/local/lib/systemd/system",
+        "/usr/lib/systemd/system",
+        "/lib/systemd/system",
+    ]
+    .into_iter()
+    .any(exists_in)
 }
 
 /// Running now, or at the next boot.

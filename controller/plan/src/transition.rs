@@ -24,7 +24,7 @@ pub fn transition(old: &Step, new: &Step) -> Transition {
     let loaded = |step: &Step| step.resources.iter().filter(|resource| !resource.live).cloned().collect::<Vec<_>>();
     let cost = if old.drain_key != new.drain_key {
         Cost::Drain
-    } else if (new.unit().is_some() || new.tier() == Tier::Agent) && loaded(old) != loaded(new) {
+    } else if (new.unit().or(old.unit()).is_some() || new.tier() == Tier::Agent) && loaded(old) != loaded(new) {
         Cost::Restart
     } else {
         Cost::Nothing

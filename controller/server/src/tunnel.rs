@@ -56,6 +56,8 @@ async fn connect(cluster: Arc<Cluster>, service: Service, node: Option<NodeName>
     };
     tls.alpn_protocols = vec![b"h2".to_vec()];
     let stream = cluster.sessions.get(&node)?.tunnel(port).await?;
-    let handshake = TlsConnector::from(Arc::new(tls)).connect(Ipv4Addr::LOCALHOST.into(), stream);
+    // The API servers that kubeadm sets up do not answer to loopback's address.
+    let name = if matches!(service, Service::Api) { "kubernetes".try_into()? } else { Ipv4Addr::LOCALHOST.into() };
+    let handshake = TlsConnector::from(Arc::new(tls)).connect(name, stream);
     handshake.await.with_context(|| format!("port {port} on {node} does not answer"))
 }

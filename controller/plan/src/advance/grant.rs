@@ -135,6 +135,7 @@ impl<'a> Engine<'a> {
     fn admit(&mut self, nodes: &[Node], index: usize, tier: Tier, cost: Cost, budget: &Budget) -> Result<(), Blocker> {
         let node = &nodes[index];
         budget.allows(node, cost)?;
+        self.snapshot_before_converting(node, tier)?;
         self.admit_chore(nodes, node)?;
         for step in node.changes_in(tier).filter_map(|change| change.to) {
             // etcd keeps to its old format until its last member has the new version.

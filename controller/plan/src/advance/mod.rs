@@ -4,6 +4,7 @@
 //! first. A disruption needs a grant, which budgets, quorum and version skew must all allow. A one-way change
 //! follows a snapshot and a raised floor.
 
+mod adoption;
 mod agent;
 mod budget;
 mod chore;
@@ -58,6 +59,7 @@ pub fn advance(plans: &Plans, observed: &Observed, now: Now) -> Decision {
     }
     let cluster_done = engine.converge_cluster(nodes_done);
     engine.tidy_node_objects(&nodes);
+    engine.steer_daemon_set(&nodes);
     let confirmed =
         nodes.iter().all(|node| node.assigned.confirmed || !node.assigned.is_started() || engine.skips(node));
     engine.conclude(&nodes, nodes_done && cluster_done && confirmed && !engine.unstarted);

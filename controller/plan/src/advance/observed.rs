@@ -128,6 +128,11 @@ pub enum Errand {
         node: NodeName,
         turn: u64,
     },
+    /// Have an adopted cluster's kube-proxy DaemonSet leave a node, or come back to it.
+    GiveWay {
+        node: NodeName,
+        leaves: bool,
+    },
     Uncordon {
         node: NodeName,
     },

@@ -9,6 +9,7 @@ use super::{EtcdCluster, Floor, Keys, Ledger};
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Amendment {
+    Adopting(super::Adopting),
     Etcd(EtcdCluster),
     Floor(Tier, Floor),
     Keys(Box<Keys>),
@@ -17,6 +18,7 @@ pub enum Amendment {
 impl Ledger {
     pub fn amend(&mut self, amendment: &Amendment) {
         match amendment {
+            Amendment::Adopting(adopting) => self.record_adoption(adopting),
             Amendment::Etcd(cluster) => self.etcd = Some(cluster.clone()),
             Amendment::Floor(tier, floor) => _ = self.floors.insert(*tier, *floor),
             Amendment::Keys(keys) => self.keys = (**keys).clone(),

@@ -1,5 +1,6 @@
 //! What the controller has learnt or allotted. It outlives every plan.
 
+mod adoption;
 mod amendment;
 mod host;
 mod keys;
@@ -10,6 +11,7 @@ use std::{
     net::{Ipv4Addr, Ipv6Addr},
 };
 
+pub use adoption::{Adopting, Adoption, Custody, EtcdIdentity, Form, Original, Originals};
 pub use amendment::Amendment;
 pub use host::Host;
 use ipnet::Ipv4Net;
@@ -27,6 +29,9 @@ pub struct Ledger {
     /// Set once, when the first member is given its permit.
     pub etcd: Option<EtcdCluster>,
     pub keys: Keys,
+    /// Set for a cluster that another installer built.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adoption: Option<Adoption>,
     /// The minor release that each tier's data has reached, below which it cannot go.
     pub floors: BTreeMap<Tier, Floor>,
 }
@@ -41,6 +46,9 @@ pub struct Enrolled {
     pub pool: Option<GroupName>,
     pub pod_range: Option<Ipv4Net>,
     pub host: Host,
+    /// Set for a host that was adopted with its cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub originals: Option<Originals>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -1,5 +1,6 @@
 //! From what the operator asks for to the list of plans that gets there, or the reasons that none does.
 
+mod adoption;
 mod maintain;
 mod manifests;
 mod network;
@@ -11,6 +12,7 @@ mod versions;
 
 use std::{borrow::Cow, sync::Arc};
 
+pub use adoption::adopt;
 pub use maintain::Maintenance;
 pub use procedure::{Procedure, Situation};
 pub use refusals::refusals;

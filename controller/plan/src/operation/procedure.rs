@@ -11,12 +11,17 @@ use crate::{
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Procedure {
+    /// Carries an adoption on, for these nodes or else for all.
+    Convert(Vec<towline_proto::NodeName>),
+    HandBack(Vec<towline_proto::NodeName>),
     Maintain(super::Maintenance),
 }
 
 impl Procedure {
     pub fn stages(&self, at: &Situation) -> Result<Vec<Stage>, Fault> {
         match self {
+            Self::Convert(nodes) => super::adoption::convert(nodes, at),
+            Self::HandBack(nodes) => super::adoption::hand_back(nodes, at),
             Self::Maintain(it) => it.stages(at),
         }
     }

@@ -182,7 +182,7 @@ impl<'a> Builder<'a> {
             "contexts": [{"name": "local", "context": {"cluster": "local", "user": "local"}}],
             "current-context": "local",
         });
-        self.json(path, config)
+        self.json(&self.node.own_path(path), config)
     }
 
     pub fn flag(&mut self, name: &str, value: impl ToString) {

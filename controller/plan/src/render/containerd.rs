@@ -42,7 +42,7 @@ pub fn step(node: &Node) -> Result<Step, Unrendered> {
         config["plugins"][CRI]["enable_selinux"] = true.into();
     }
     let (mode, config) = registries::with_credentials(toml(&overrides.configure(config)), node.inputs);
-    let config = step.file("/etc/containerd/config.toml", mode, config);
+    let config = step.file(&node.own_path("/etc/containerd/config.toml"), mode, config);
     step.flag("config", config);
     step.live(|step| registries::hosts_files(step, node.inputs));
     step.step.conclusive = true;

@@ -103,7 +103,7 @@ fn room(spec: &Spec) -> usize {
 /// A warning, where nodes that joined by group token would depend on one pod.
 pub fn single_coredns(spec: &Spec, ledger: &Ledger) -> Option<String> {
     let unlisted = ledger.fleet(spec).len() > spec.nodes.len();
-    (spec.network.dns.replicas.is_none() && unlisted && room(spec) < 2)
+    (spec.network.dns.replicas.is_none() && spec.network.dns.existing.is_none() && unlisted && room(spec) < 2)
         .then(|| "CoreDNS has one pod, since only the spec's nodes are counted; set network.dns.replicas to 2".into())
 }
 

@@ -13,7 +13,7 @@ use crate::{catalogue::Product, ledger::EtcdCluster};
 
 const DATA: &str = "/var/lib/etcd";
 const PERMIT: &str = "/var/lib/etcd/towline-permit";
-const PEER_PORT: u16 = 2380;
+pub const PEER_PORT: u16 = 2380;
 pub const METRICS_PORT: u16 = 2381;
 
 /// A member that starts empty under its old identity would vote with no memory of what it promised.
@@ -28,9 +28,12 @@ pub fn step(node: &Node) -> Result<Step, Unrendered> {
     step.pki = "/etc/etcd/pki".into();
     let directory = step.artifact(Product::Etcd)?;
     step.tool(&directory, "etcdctl");
+    let found = node.enrolled.originals.as_ref().and_then(|it| it.etcd.as_ref());
+    let (name, data) = found.map_or((&**node.name, DATA), |it| (&it.name, &it.data_directory));
+    let [permit, guard] = [PERMIT, GUARD].map(|text| text.replace(DATA, data));
     step.add(Kind::DataDirectory(DataDirectory {
-        path: DATA.into(),
-        permit_path: PERMIT.into(),
+        path: data.into(),
+        permit_path: permit.clone(),
         ..Default::default()
     }));
     let names = vec![node.name.to_string(), node.address.to_string(), "localhost".into(), "127.0.0.1".into()];
@@ -45,8 +48,8 @@ pub fn step(node: &Node) -> Result<Step, Unrendered> {
     // It serves metrics and health pages and no keys, so Prometheus needs no certificate that could read them.
     let metrics = node.spec.monitoring.enabled.then(|| format!("{}:{METRICS_PORT}", node.address));
     let settings = overrides.configure(serde_json::json!({
-        "name": node.name,
-        "data-dir": DATA,
+        "name": name,
+        "data-dir": data,
         "listen-client-urls": format!("https://{client},https://{local}"),
         "advertise-client-urls": format!("https://{client}"),
         "listen-peer-urls": format!("https://{peer}"),
@@ -93,8 +96,8 @@ pub fn step(node: &Node) -> Result<Step, Unrendered> {
         // Not Type=notify: etcd says that it is ready only once it has a quorum.
         settings: &[
             ("EnvironmentFile", &config),
-            ("EnvironmentFile", &format!("-{PERMIT}")),
-            ("ExecStartPre", &systemd::command(["/bin/sh", "-c", GUARD])),
+            ("EnvironmentFile", &format!("-{permit}")),
+            ("ExecStartPre", &systemd::command(["/bin/sh", "-c", &guard])),
             ("OOMScoreAdjust", "-999"),
         ],
         ..Service::default()

@@ -4,7 +4,7 @@ use serde_json::json;
 use towline_proto::{Authority, KernelModule, Remnants, Step, Tier, after::Target, resource::Kind};
 
 use super::{
-    Node, Unrendered, api_proxy,
+    KUBE_PROXY, Node, Unrendered, api_proxy,
     builder::{Builder, Service, Subject, http},
     host, node_object,
 };
@@ -15,7 +15,7 @@ use crate::{
 
 pub fn step(node: &Node) -> Result<Option<Step>, Unrendered> {
     let network = &node.spec.network;
-    let (mut step, overrides) = (Builder::new(node, "kube-proxy", Tier::Node), &node.components.kube_proxy);
+    let (mut step, overrides) = (Builder::new(node, KUBE_PROXY, Tier::Node), &node.components.kube_proxy);
     let remnants = match network.kube_proxy {
         ProxyMode::Off => return Ok(None),
         ProxyMode::Iptables => vec![iptables_remnants(), shared_remnants()],

@@ -11,7 +11,7 @@ use super::{
 use crate::{catalogue::Product, spec::Components};
 
 const HEALTH: &str = "127.0.0.1:10248";
-const STATIC_PODS: &str = "/etc/kubernetes/manifests";
+pub const STATIC_PODS: &str = "/etc/kubernetes/manifests";
 
 pub fn step(node: &Node) -> Result<Step, Unrendered> {
     let (mut step, overrides) = (Builder::new(node, KUBELET, Tier::Node), &node.components.kubelet);
@@ -45,7 +45,7 @@ pub fn step(node: &Node) -> Result<Step, Unrendered> {
         "maxParallelImagePulls": 5,
         "staticPodPath": STATIC_PODS,
     }));
-    let config = step.json("/var/lib/kubelet/config.yaml", config);
+    let config = step.json(&node.own_path("/var/lib/kubelet/config.yaml"), config);
     step.flags([
         ("config", &config),
         ("kubeconfig", &kubeconfig),

@@ -1,6 +1,7 @@
 //! Turns a spec, a lock and the ledger into steps. Only this module knows a component's flags and paths.
 
 mod addons;
+mod adoption;
 mod agent;
 mod api_proxy;
 mod apiserver;
@@ -32,6 +33,7 @@ pub mod systemd;
 use std::{net::Ipv4Addr, sync::Arc};
 
 pub use addons::PREFIX as ADDON_PREFIX;
+pub use adoption::PROXY_LABEL;
 pub use coredns::single_coredns;
 pub use etcd::permit;
 pub use firewall::openings;
@@ -60,6 +62,7 @@ pub const DNSMASQ: &str = dnsmasq::NAME;
 pub const ETCD: &str = "etcd";
 pub const IMAGES: &str = "images";
 pub const KUBELET: &str = "kubelet";
+pub const KUBE_PROXY: &str = "kube-proxy";
 
 /// Why a node has no steps yet.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
@@ -114,7 +117,8 @@ pub fn node(inputs: &Inputs, ledger: &Ledger, name: &NodeName) -> Result<Rendere
     let address = role.address.unwrap_or(enrolled.address);
     // Steps are frozen when first rendered, so they wait until what is known of the host is right.
     network_misfits(spec, ledger, name).into_iter().next().map(Unrendered::Misfit).map_or(Ok(()), Err)?;
-    let components = proxy::add(spec.components_of(role), spec, ledger, address);
+    let mut components = proxy::add(spec.components_of(role), spec, ledger, address);
+    adoption::admit_originals(&mut components, ledger);
     let node = &Node { inputs, spec, ledger, name, role, enrolled, address, components };
 
     let (mut steps, mut cluster) = (host::steps(node), Vec::new());
@@ -136,11 +140,13 @@ pub fn node(inputs: &Inputs, ledger: &Ledger, name: &NodeName) -> Result<Rendere
     cluster.extend(monitoring::endpoints(node));
     steps.push(agent::step(node)?);
     distribution::adapt(node, &mut steps);
+    let steps = adoption::adapt(node, steps);
     Ok(Rendered { node: seal(steps), cluster: seal(cluster) })
 }
 
 pub fn cluster(inputs: &Inputs) -> Steps {
-    let mut steps = vec![rbac::step(), coredns::step(inputs)];
+    let mut steps = vec![rbac::step()];
+    steps.extend(inputs.spec.network.dns.existing.is_none().then(|| coredns::step(inputs)));
     steps.extend(network::policy_guard(&inputs.spec));
     steps.extend(monitoring::services(inputs));
     // A manifest that cannot be changed as the spec says is refused, in `operation`.

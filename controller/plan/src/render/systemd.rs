@@ -2,6 +2,8 @@
 
 use std::fmt::Write;
 
+pub const MARK: &str = "# Towline manages this file, and undoes edits to it.";
+
 /// One word of a command line or an `Environment=` line.
 fn word(text: &str) -> String {
     let plain = |c: char| c.is_ascii_alphanumeric() || "-_=/.,:+@".contains(c);
@@ -41,7 +43,7 @@ pub fn unit(description: &str, after: &[&str], service: &[(&str, String)]) -> St
     let after: String = after.iter().map(|unit| format!(" {unit}.service")).collect();
     let service: String = service.iter().map(|(key, value)| format!("{key}={value}\n")).collect();
     format!(
-        "# Towline manages this file, and undoes edits to it.\n\
+        "{MARK}\n\
          [Unit]\nDescription={description}\nWants=network-online.target\nAfter=network-online.target{after}\n\
          StartLimitIntervalSec=0\n\n[Service]\n{service}\n[Install]\nWantedBy=multi-user.target\n"
     )

@@ -18,6 +18,12 @@ pub fn on_hosts(plans: &[&Plan], observed: &Observed) -> Vec<String> {
     let mut notes: BTreeMap<String, Vec<NodeName>> = BTreeMap::new();
     for (name, steps) in last.nodes() {
         let mut remarks = old_agent(name, steps, first, observed);
+        let originals: Vec<_> = steps.values().filter(|it| it.original().is_some()).map(|it| &*it.name).collect();
+        remarks.extend(
+            (!originals.is_empty()).then(|| {
+                format!("the spec does not reach the original {} until `towline adopt`", originals.join(", "))
+            }),
+        );
         let is_new = !observed.assigned.get(name).is_some_and(|it| it.is_started());
         let has = observed.ledger.nodes.get(name).filter(|_| is_new).map(|it| it.host.traits).unwrap_or_default();
         remarks.extend(has.ufw.then(|| ufw(last, steps)));
@@ -30,7 +36,10 @@ pub fn on_hosts(plans: &[&Plan], observed: &Observed) -> Vec<String> {
         }));
         remarks.into_iter().for_each(|remark| notes.entry(remark).or_default().push(name.clone()));
     }
-    notes.into_iter().map(|(remark, nodes)| format!("{}: {remark}", abridge(&nodes))).collect()
+    let after = || observed.ledger.amended(plans.iter().flat_map(|plan| &plan.header.amendments));
+    let unverified = (observed.ledger.adoption.is_some() && after().is_mixed())
+        .then(|| "API servers do not verify kubelets until `towline adopt` has run to its end".to_owned());
+    notes.into_iter().map(|(remark, nodes)| format!("{}: {remark}", abridge(&nodes))).chain(unverified).collect()
 }
 
 /// What the cluster needs of a firewall, and only the operator can say from where.

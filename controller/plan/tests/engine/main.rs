@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod addons;
+mod adoption;
 mod agents;
 mod checks;
 mod downloads;

@@ -62,7 +62,7 @@ impl Cluster {
 
         let token = Token { used: pool.is_none(), ..token };
         let batch = Batch::default().with(format!("token/{}", request.token_id), &token)?;
-        state.commit_node(batch, &name, Enrolled { key, address, pool, pod_range: None, host })?;
+        state.commit_node(batch, &name, Enrolled { key, address, pool, pod_range: None, host, originals: None })?;
         state.tokens.insert(request.token_id.clone(), token);
         tracing::info!("{}: {name} joined from {address}", self.name);
         self.wake.notify_one();

@@ -4,6 +4,7 @@ mod cloud_taint;
 mod drain;
 mod etcd;
 mod gate;
+mod give_way;
 mod leader;
 mod members;
 mod node;
@@ -113,6 +114,7 @@ async fn attempt(cluster: &Arc<Cluster>, errand: &Errand, age: Duration) -> Resu
             }
         }
         Errand::Rehearse { node, .. } => drain::rehearse(&client, node, &active(cluster).await?.0.spec.rollout).await,
+        Errand::GiveWay { node, leaves } => give_way::steer(&client, node, *leaves).await,
         Errand::Uncordon { node } => node::uncordon(&client, node).await,
         Errand::MarkOutdated { node, outdated } => node::mark_outdated(&client, node, *outdated).await,
     }

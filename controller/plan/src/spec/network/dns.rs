@@ -26,6 +26,9 @@ pub struct Dns {
     pub cache_size: u16,
     /// Of CoreDNS. Without it, two, or one where the spec lists only one node that can run it.
     pub replicas: Option<u8>,
+    /// The address of a DNS Service that the cluster already has. Towline then deploys no CoreDNS.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub existing: Option<Ipv4Addr>,
 }
 
 impl Default for Dns {
@@ -36,6 +39,7 @@ impl Default for Dns {
             stub_domains: BTreeMap::new(),
             cache_size: 10_000,
             replicas: None,
+            existing: None,
         }
     }
 }

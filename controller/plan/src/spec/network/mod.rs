@@ -70,7 +70,7 @@ impl Network {
     }
 
     pub fn coredns_address(&self) -> Ipv4Addr {
-        self.service_address(10)
+        self.dns.existing.unwrap_or(self.service_address(10))
     }
 
     /// The name server that new pods are given.

@@ -24,6 +24,11 @@ pub fn check(spec: &Spec, faults: &mut Faults) {
     if dns.replicas == Some(0) {
         faults.add(at("replicas"), "with no CoreDNS, no Service would have a name", "give 1 or more");
     }
+    let forwards = dns.dnsmasq == Dnsmasq::Off && !(dns.upstreams.is_empty() && dns.stub_domains.is_empty());
+    if dns.existing.is_some() && (dns.replicas.is_some() || forwards) {
+        let problem = "Towline leaves this DNS alone, so replicas, upstreams and stubDomains would not reach it";
+        faults.add(at("existing"), problem, "set them in that DNS itself, or remove `existing`");
+    }
     servers(network, at("upstreams"), &dns.upstreams, faults);
     if dns.stub_domains.len() > MAX_STUB_DOMAINS {
         let problem = format!("this is more than the limit of {MAX_STUB_DOMAINS} domains");

@@ -68,6 +68,12 @@ impl World {
             Errand::Turn { node, phase: Phase::Verify, .. } if self.hosts[node].not_ready => {
                 Found::Failed("the Node is not Ready".into())
             }
+            Errand::GiveWay { node, leaves } => {
+                let (labels, key) =
+                    (&mut self.kube.get_mut(&**node).unwrap().labels, towline_plan::render::PROXY_LABEL);
+                _ = if *leaves { labels.insert(key.into(), String::new()) } else { labels.remove(key) };
+                pending("written")
+            }
             Errand::Uncordon { node } => {
                 (self.kube.get_mut(&**node).unwrap().cordoned, self.host(node).drained) = (false, false);
                 pending("written")

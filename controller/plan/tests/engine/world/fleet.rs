@@ -52,7 +52,8 @@ pub fn enrol(ledger: &mut Ledger, name: &NodeName, arch: Arch) {
         mtus: [].into(),
         ipv6: [(address, [0xfd77, 0, 0, 0, 0, 0, 0, ledger.nodes.len() as u16 + 1].into())].into(),
     };
-    ledger
-        .nodes
-        .insert(name.clone(), Enrolled { key: Digest::of(&**name), address, pool: None, pod_range: None, host });
+    ledger.nodes.insert(
+        name.clone(),
+        Enrolled { key: Digest::of(&**name), address, pool: None, pod_range: None, host, originals: None },
+    );
 }

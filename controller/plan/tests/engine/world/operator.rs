@@ -46,7 +46,7 @@ impl World {
         Ok(self.submit(self.draft_stages(stages, self.observed.ledger.clone(), &Scope::default())))
     }
 
-    fn draft_stages(&self, stages: Vec<Stage>, ledger: Ledger, scope: &Scope) -> Draft {
+    pub fn draft_stages(&self, stages: Vec<Stage>, ledger: Ledger, scope: &Scope) -> Draft {
         let number = self.history.len() as u64 + 1;
         let plans = operation::passes(stages, scope, number, self.plans.as_ref(), &self.observed, &ledger);
         self.review(plans, ledger, scope)
