@@ -25,6 +25,11 @@ impl Cluster {
         Ok(Self { lab, hosts, spec })
     }
 
+    /// For a cluster that is already there.
+    pub fn of(lab: Lab, hosts: Vec<Host>, spec: Spec) -> Self {
+        Self { lab, hosts, spec }
+    }
+
     pub fn spec(&self) -> Spec {
         self.spec.clone()
     }

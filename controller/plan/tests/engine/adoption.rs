@@ -1,6 +1,6 @@
 //! Adopting a cluster that kubeadm built, and handing its nodes back.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use towline_plan::{
     Cost, Inputs, Lock,
@@ -126,7 +126,8 @@ fn each_component_is_converted_once_after_a_snapshot_with_no_drain_or_permit() {
         host.restarts.iter().for_each(|step| *counts.entry(&**step).or_insert(0) += 1);
         assert!(counts.iter().all(|(&step, &count)| count == 1 + usize::from(step == APISERVER)), "{counts:?}");
     }
-    let cluster: Vec<_> = world.observed.applied.keys().collect();
+    let has_objects = |step: &&Arc<SealedStep>| !step.resources.is_empty() && !step.name.starts_with("node/");
+    let cluster: Vec<_> = world.plans().active.cluster_steps().filter(has_objects).map(|it| &it.name).collect();
     assert_eq!(cluster, ["rbac"], "DNS and the network are left as they are");
     assert!(world.apply(&derived()).changes_nothing());
 }
