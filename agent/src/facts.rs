@@ -105,10 +105,13 @@ fn free_bytes(path: &str) -> Option<u64> {
     Some(stats.blocks_available().saturating_mul(stats.fragment_size()))
 }
 
-/// An empty directory, or a freshly formatted disk mounted there, is no sign of anything.
+/// An empty directory, or a freshly formatted disk mounted there, is no sign of anything. Nor is data that was set aside.
 fn holds_something(path: &str) -> bool {
     match fs::read_dir(path) {
-        Ok(entries) => entries.flatten().any(|entry| entry.file_name() != "lost+found"),
+        Ok(entries) => entries
+            .flatten()
+            .map(|entry| entry.file_name())
+            .any(|name| name != "lost+found" && !name.as_encoded_bytes().starts_with(b"towline-aside-")),
         Err(_) => Path::new(path).exists(),
     }
 }

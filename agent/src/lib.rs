@@ -14,6 +14,7 @@ mod peers;
 mod probe;
 mod proxy;
 mod relay;
+mod reset;
 mod resource;
 mod task;
 mod transfer;
@@ -50,6 +51,8 @@ enum Command {
     },
     /// End a hold
     Release,
+    /// Undo all that Towline did on this host, with no controller. Volumes and etcd's data are kept
+    Reset(reset::Args),
     /// Run the agent (towline-agent.service does this)
     Run,
     /// Balance local connections over the API servers that are ready (api-proxy.service does this)
@@ -91,6 +94,7 @@ fn run(command: Command) -> Result<()> {
             Command::Move { destination } => connection::move_by_hand(destination).await,
             Command::Hold { reason } => hold::begin(&reason),
             Command::Release => hold::end(),
+            Command::Reset(args) => reset::reset(&args),
             Command::Run => serve().await,
             Command::ApiProxy(args) => api_proxy::serve(args).await,
             Command::Restore => converge::restore(),
@@ -105,5 +109,13 @@ async fn serve() -> Result<()> {
     let _sole = paths::lock()?;
     let identity = Identity::read()?.context("this host has not joined a cluster; run `towline-agent join TOKEN`")?;
     let node = Node::open()?;
-    tokio::try_join!(converge::run(node.clone()), connection::run(identity, node)).map(drop)
+    let mut journal = node.journal.subscribe();
+    if journal.borrow().assignment.leave.is_some() {
+        return reset::leave::serve(identity, node).await;
+    }
+    tokio::select! {
+        ended = async { tokio::try_join!(converge::run(node.clone()), connection::run(identity, node.clone())) } => ended.map(drop),
+        // systemd starts it again, and that process has no worker that could repair what is being removed.
+        _ = journal.wait_for(|journal| journal.assignment.leave.is_some()) => Ok(()),
+    }
 }

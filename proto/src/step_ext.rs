@@ -113,7 +113,8 @@ impl From<Kind> for Resource {
 
 impl Kind {
     /// The capabilities of an agent built from this release.
-    pub const ON_NODES: [&str; 23] = [
+    pub const ON_NODES: [&str; 24] = [
+        "traces",
         "original",
         "displacement",
         "task",
@@ -162,6 +163,7 @@ impl Kind {
             Self::Routes(_) => ("routes", "to pods"),
             Self::Ipv6Forwarding(_) => ("forwarding", "of IPv6"),
             Self::Ruleset(it) => ("ruleset", &it.table),
+            Self::Traces(it) => ("traces", &it.name),
             Self::Remnants(it) => ("remnants", &it.name),
             Self::DataDirectory(it) => ("data directory", &it.path),
             Self::Object(it) => ("object", &it.json),

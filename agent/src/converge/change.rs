@@ -157,6 +157,9 @@ impl Worker {
 
     pub async fn remove(&self) -> Result<()> {
         self.node.report.subscribe().wait_for(|report| report.hold.is_empty()).await?;
+        if !self.erase_traces().await? {
+            return Ok(());
+        }
         self.sweep(None, |_| true).await?;
         self.node.record(|journal| drop(journal.steps.remove(&self.name))).await?;
         self.node.report(|report| drop(report.steps.remove(&self.name)));

@@ -6,6 +6,7 @@ mod change;
 mod confirm;
 mod node;
 mod own_copy;
+mod removal;
 mod stage;
 mod succession;
 mod tend;

@@ -1,6 +1,6 @@
 //! Enrols the host. A join that is refused leaves nothing behind, and any join can be run again, even meanwhile.
 
-mod service;
+pub mod service;
 
 use std::{
     fs::File,
@@ -96,10 +96,16 @@ fn read_token(args: &Args) -> Result<Option<JoinToken>> {
 async fn attempt(token: Option<&JoinToken>, new_proxy: Option<&Proxy>, args: &Args) -> Result<Identity> {
     let lock = File::create(LOCK).and_then(|file| file.lock().map(|()| file));
     let _sole = lock.with_context(|| format!("cannot lock {LOCK}"))?;
+    if token.is_some_and(|token| !Identity::read().is_ok_and(|it| it.is_some_and(|it| it.token == token.id))) {
+        crate::reset::finish_if_begun()?;
+    }
     let old_proxy = if new_proxy.is_none() { proxy::configured()? } else { None };
     let identity = match (Identity::read()?, token) {
         (Some(identity), Some(token)) if identity.token != token.id => {
-            bail!("this host has already joined cluster {} as {}", identity.cluster, identity.node)
+            let Identity { cluster, node, .. } = identity;
+            bail!(
+                "this host has already joined cluster {cluster} as {node}\n  fix: to start afresh, run `towline-agent reset`"
+            )
         }
         (Some(identity), _) => {
             // A proxy that does not work would cut the agent off.

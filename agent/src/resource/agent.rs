@@ -50,6 +50,15 @@ impl Resource for AgentProgram {
     }
 }
 
+/// Goes back to the package's program at the next start, whatever was under way. The caller has systemd reload.
+pub fn abandon() -> Result<()> {
+    stop_guard();
+    [ADOPTED, TRIAL, &format!("{TRIAL}.failed")]
+        .into_iter()
+        .map(Path::new)
+        .try_for_each(|path| durable::remove(path).map(|()| _ = path.parent().map(std::fs::remove_dir)))
+}
+
 /// One attempt to move to a program, or with `None` back to the package's.
 #[derive(Clone)]
 pub struct Trial {

@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, Permissions},
-    io::{self, BufRead, BufReader},
+    io::{self, BufRead, BufReader, Write},
     os::unix::fs::{MetadataExt, PermissionsExt, symlink},
     path::{Path, PathBuf},
 };
@@ -76,6 +76,26 @@ pub fn original_of(path: &str) -> PathBuf {
     paths::state("originals").join(Digest::of(path).to_string())
 }
 
+/// Lists the directories that were made for a resource's sake, so that a reset knows them from the host's own.
+const MADE: &str = "directories";
+
+/// Not synced, since all that a loss can cost is an empty directory.
+fn note_directories(path: &Path) -> Result<()> {
+    let missing: String =
+        path.ancestors().take_while(|it| !it.exists()).map(|it| format!("{}\0", it.display())).collect();
+    if !missing.is_empty() {
+        fs::File::options().append(true).create(true).open(paths::state(MADE))?.write_all(missing.as_bytes())?;
+    }
+    Ok(())
+}
+
+/// Those that are empty.
+pub fn remove_made_directories() -> Result<()> {
+    let made = String::from_utf8_lossy(&durable::read(&paths::state(MADE))?.unwrap_or_default()).into_owned();
+    std::collections::BTreeSet::from_iter(made.split('\0')).iter().rev().for_each(|path| _ = fs::remove_dir(path));
+    Ok(())
+}
+
 impl Resource for File {
     fn observe(&self) -> Result<Drift> {
         let Some(found) = durable::optional(fs::symlink_metadata(&self.path))? else {
@@ -107,6 +127,7 @@ impl Resource for File {
     }
 
     fn claim(&self) -> Result<()> {
+        note_directories(Path::new(&self.path).parent().context("a file needs a directory")?)?;
         copy_or_remove(self.path.as_ref(), &original_of(&self.path))
     }
 
@@ -177,6 +198,10 @@ impl Resource for Directory {
     fn converge(&self) -> Result<()> {
         durable::create_dirs(self.path.as_ref(), self.mode)?;
         Ok(fs::set_permissions(&self.path, Permissions::from_mode(self.mode))?)
+    }
+
+    fn claim(&self) -> Result<()> {
+        note_directories(self.path.as_ref())
     }
 
     fn remove(&self) -> Result<()> {

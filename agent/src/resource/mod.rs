@@ -16,6 +16,7 @@ pub mod link;
 mod package;
 mod remnants;
 mod ruleset;
+pub mod traces;
 pub mod unit;
 pub mod vault;
 
@@ -73,6 +74,7 @@ pub fn of(kind: &Kind) -> Result<&dyn Resource> {
         Kind::Ipv6Forwarding(it) => it,
         Kind::Ruleset(it) => it,
         Kind::Remnants(it) => it,
+        Kind::Traces(it) => it,
         Kind::DataDirectory(it) => it,
         Kind::Object(_) | Kind::NodeRecord(_) => bail!("Kubernetes objects are for the controller to converge"),
     })

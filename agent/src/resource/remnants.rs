@@ -58,12 +58,13 @@ fn feed(command: &[&str], script: &str) -> Result<()> {
     if script.is_empty() { Ok(()) } else { run_with_input(command, script).map(drop) }
 }
 
-fn remove_chains(remnants: &Remnants) -> Result<()> {
+/// `edit` turns the output of iptables-save into the input for iptables-restore.
+pub fn edit_rules(edit: impl Fn(&str) -> String) -> Result<()> {
     // A host may have no IPv6.
     let saved = [("iptables", run(&["iptables-save"])?), ("ip6tables", run(&["ip6tables-save"]).unwrap_or_default())];
-    saved.iter().try_for_each(|(program, saved)| {
-        feed(&[&format!("{program}-restore"), "--wait", "--noflush"], &chain_removal(remnants, saved))
-    })
+    saved
+        .iter()
+        .try_for_each(|(program, saved)| feed(&[&format!("{program}-restore"), "--wait", "--noflush"], &edit(saved)))
 }
 
 impl Resource for Remnants {
@@ -79,7 +80,8 @@ impl Resource for Remnants {
     fn remove(&self) -> Result<()> {
         if !self.chains.is_empty() && find("iptables-save").is_some() {
             // The program's successor may rewrite a chain between the reading and the writing.
-            remove_chains(self).or_else(|_| remove_chains(self))?;
+            let remove = || edit_rules(|saved| chain_removal(self, saved));
+            remove().or_else(|_| remove())?;
         }
         if find("nft").is_some() {
             self.tables.iter().try_for_each(|table| ruleset::replace(table, ""))?;

@@ -7,7 +7,7 @@ use towline_proto::{StepState, TaskReport, TaskState, Tier};
 use super::{Blocker, Engine, State, Turn, Urgency, budget::Budget, install::disconnected, node::Node, turn::end};
 use crate::{Cost, transition::holds_data};
 
-/// What waits and failures name in place of a step.
+/// What a failure names in place of a step, and an agent among its capabilities.
 const TASK: &str = "task";
 
 impl Node<'_> {
@@ -59,7 +59,7 @@ impl<'a> Engine<'a> {
         let Some(task) = task else { return end(node) };
         let Some(report) = node.report else {
             let away = Urgency::Working.because("its agent is away, as in a reboot").next("see the host's console");
-            return self.wait(node.target(), if task.reboot { away.of(TASK) } else { disconnected() });
+            return self.wait(node.target(), if task.reboot { away } else { disconnected() });
         };
         let answer = report.task.clone().filter(|it| it.id == task.id).unwrap_or_default();
         let trouble = answer.trouble.clone().unwrap_or_default();
@@ -73,7 +73,7 @@ impl<'a> Engine<'a> {
             TaskState::Rebooting => Urgency::Working.because("rebooting"),
             TaskState::Running | TaskState::Unspecified => Urgency::Working.because("running the command"),
         };
-        self.wait(node.target(), blocker.of(TASK));
+        self.wait(node.target(), blocker);
     }
 
     /// What is still missing of a node whose task is done.

@@ -22,7 +22,7 @@ const MODULES: [(&str, &str); 3] = [
 const SYSCTLS: [&str; 2] = ["net.ipv4.ip_forward", "net.bridge.bridge-nf-call-iptables"];
 
 /// kubelet sets these itself. With `protectKernelDefaults` it refuses to start unless they are already so.
-const KUBELET_SYSCTLS: [(&str, &str); 6] = [
+pub const KUBELET_SYSCTLS: [(&str, &str); 6] = [
     ("kernel.keys.root_maxbytes", "25000000"),
     ("kernel.keys.root_maxkeys", "1000000"),
     ("kernel.panic", "10"),

@@ -29,6 +29,7 @@ mod rbac;
 mod registries;
 mod scheduler;
 pub mod systemd;
+mod traces;
 
 use std::{net::Ipv4Addr, sync::Arc};
 
@@ -140,6 +141,7 @@ pub fn node(inputs: &Inputs, ledger: &Ledger, name: &NodeName) -> Result<Rendere
     cluster.extend(monitoring::endpoints(node));
     steps.push(agent::step(node)?);
     distribution::adapt(node, &mut steps);
+    traces::add(node, &mut steps);
     let steps = adoption::adapt(node, steps);
     Ok(Rendered { node: seal(steps), cluster: seal(cluster) })
 }

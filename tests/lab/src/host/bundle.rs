@@ -85,6 +85,8 @@ fn write_private_proc(directory: &Path) -> Result<()> {
             files::write(directory.join("sys").join(name), value)?;
         }
     }
+    // Each boot has its own id, as on a real host.
+    files::write(directory.join("sys/kernel/random/boot_id"), files::read("/proc/sys/kernel/random/uuid")?)?;
     // With no swap in sight, kubelet starts, and `swapoff -a` leaves the machine's alone.
     files::write(directory.join("swaps"), "Filename\tType\tSize\tUsed\tPriority\n")
 }
