@@ -14,6 +14,7 @@ mod peers;
 mod probe;
 mod proxy;
 mod relay;
+mod renewal;
 mod reset;
 mod resource;
 mod task;

@@ -1,6 +1,6 @@
 //! Keys and certificates as their holder sees them.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use anyhow::{Context, Result};
 use rcgen::{CertificateParams, KeyPair};
@@ -65,6 +65,9 @@ pub struct Validity {
 }
 
 impl Validity {
+    /// How long before its signing a certificate starts, so that a host whose clock is a little behind accepts it.
+    pub const BACKDATE: Duration = Duration::from_secs(300);
+
     pub fn of(certificate_pem: &[u8]) -> Result<Self> {
         let (_, pem) = x509_parser::pem::parse_x509_pem(certificate_pem).context("a certificate is not PEM")?;
         let certificate = pem.parse_x509().context("a certificate is damaged")?;
@@ -72,9 +75,19 @@ impl Validity {
         Ok(Self { from: validity.not_before.timestamp(), until: validity.not_after.timestamp() })
     }
 
-    /// Renewal at half life leaves months in hand should the controller then go away.
-    pub fn is_due(self) -> bool {
-        crate::unix_seconds() > self.from.midpoint(self.until)
+    pub fn issued(self) -> i64 {
+        self.from + Self::BACKDATE.as_secs() as i64
+    }
+
+    pub fn life(self) -> i64 {
+        self.until - self.issued()
+    }
+
+    /// When to renew: between 40% and 50% of its life, which leaves months in hand should the controller then go away.
+    /// The times lie on a grid that `phase` shifts, so one host's certificates come due together, and a fleet's do not.
+    pub fn due(self, phase: u32) -> i64 {
+        let half = self.issued().midpoint(self.until);
+        half - (half + i64::from(phase)).rem_euclid((self.life() / 10).max(1))
     }
 }
 
@@ -111,5 +124,28 @@ impl Principal {
             _ => return None,
         };
         Some((principal, towline_proto::Digest::of(&certificate.public_key().subject_public_key.data)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    fn signed(at: i64, life: i64) -> Validity {
+        Validity { from: at - 300, until: at + life }
+    }
+
+    #[test]
+    fn hosts_spread_their_renewals_over_the_last_tenth_before_half_life() {
+        let ages: BTreeSet<_> = (0..100).map(|phase| signed(5000, 120).due(phase) - 5000).collect();
+        assert_eq!(ages, (49..=60).collect());
+    }
+
+    #[test]
+    fn certificates_that_were_renewed_together_stay_together() {
+        let renewed = signed(5000, 120).due(7);
+        assert!((0..12).all(|late| signed(renewed + late, 120).due(7) == renewed + 60));
     }
 }

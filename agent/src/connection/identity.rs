@@ -44,7 +44,7 @@ impl Identity {
     }
 
     pub fn is_due(&self) -> bool {
-        Validity::of(self.credentials.certificate.as_bytes()).map_or(true, Validity::is_due)
+        Validity::of(self.credentials.certificate.as_bytes()).map_or(true, crate::renewal::is_due)
     }
 
     /// Presents no certificate, since the one that it has may have expired.

@@ -55,7 +55,9 @@ async fn session(identity: &mut Identity, node: &Arc<Node>, instance_id: &str) -
     if let Err(error) = identity.renew_if_due().await {
         tracing::warn!("cannot renew the agent's certificate: {error:#}");
     }
-    let renew_at = time::Instant::now() + Duration::from_secs(600);
+    let began = time::Instant::now();
+    let validity = towline_common::identity::Validity::of(identity.credentials.certificate.as_bytes());
+    node.report(|report| report.identity_expires = validity.map_or(0, |it| it.until));
     let controller = Controller::dial(identity.credentials.clone()).await?;
     let hello = from_agent::Kind::Hello(Hello {
         version: env!("CARGO_PKG_VERSION").into(),
@@ -83,7 +85,7 @@ async fn session(identity: &mut Identity, node: &Arc<Node>, instance_id: &str) -
         };
         match message {
             Some(to_agent::Kind::Assignment(assignment)) => drop(node.offered.send_replace(assignment)),
-            Some(to_agent::Kind::Peers(peers)) => drop(node.offered_peers.send_replace(Some(peers))),
+            Some(to_agent::Kind::Peers(peers)) => node.offer_peers(peers),
             Some(to_agent::Kind::Survey(survey)) => drop(tokio::spawn(answer(survey, outbox.clone()))),
             Some(to_agent::Kind::OpenTunnel(open)) => {
                 drop(tokio::spawn(tunnel::open(open, node.clone(), controller.clone())))
@@ -96,7 +98,7 @@ async fn session(identity: &mut Identity, node: &Arc<Node>, instance_id: &str) -
             }
             None => {}
         }
-        if time::Instant::now() > renew_at && identity.is_due() {
+        if began.elapsed() > crate::renewal::period(Duration::from_secs(600)) && identity.is_due() {
             return Ok(());
         }
     }

@@ -4,6 +4,7 @@
 
 mod change;
 mod confirm;
+mod loaded;
 mod node;
 mod own_copy;
 mod removal;

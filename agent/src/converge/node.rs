@@ -26,6 +26,8 @@ pub struct Node {
     pub offered: Sender<Assignment>,
     pub offered_peers: Sender<Option<Peers>>,
     pub peers_changed: Sender<()>,
+    /// A step was staged, perhaps with new certificates.
+    pub restaged: Sender<()>,
     steps: Mutex<HashMap<Digest, Arc<SealedStep>>>,
     writing: tokio::sync::Mutex<()>,
 }
@@ -47,9 +49,15 @@ impl Node {
             offered: Sender::default(),
             offered_peers: Sender::default(),
             peers_changed: Sender::default(),
+            restaged: Sender::default(),
             steps: Mutex::default(),
             writing: tokio::sync::Mutex::default(),
         }))
+    }
+
+    pub fn offer_peers(&self, peers: Peers) {
+        crate::renewal::set_life(peers.certificate_life);
+        self.offered_peers.send_replace(Some(peers));
     }
 
     /// Changes the journal. Nobody sees the change until it would survive a power cut.

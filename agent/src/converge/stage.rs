@@ -16,7 +16,7 @@ use towline_common::{
 use towline_proto::{Digest, Trouble};
 
 use super::{Node, tend};
-use crate::{connection::Unanswered, hold, journal, paths, resource, transfer::prune};
+use crate::{connection::Unanswered, hold, journal, paths, renewal, resource, transfer::prune};
 
 /// One step downloads while another is unpacked and synced. More would only delay the most urgent.
 const AT_ONCE: usize = 2;
@@ -39,7 +39,7 @@ pub async fn run(node: &Node) {
     let (mut staged, mut busy) = (BTreeSet::new(), BTreeSet::new());
     let mut failures: BTreeMap<Digest, Failure> = BTreeMap::new();
     let mut work = FuturesUnordered::new();
-    let mut recheck = time::interval(tend::PERIOD);
+    let mut checked_at = Instant::now();
     let mut prune_at = Instant::now() + STILL;
     loop {
         let wanted: Vec<Digest> = {
@@ -90,7 +90,8 @@ pub async fn run(node: &Node) {
                 });
                 prune_at = Instant::now() + if pruned.unwrap_or(false) { jitter(PRUNE_PERIOD) } else { tend::PERIOD };
             }
-            _ = recheck.tick() => {
+            () = time::sleep_until(checked_at + renewal::period(tend::PERIOD)) => {
+                checked_at = Instant::now();
                 staged.retain(|&digest| is_staged(node, digest));
                 if busy.is_empty() {
                     let _ = tidy_vault(node).inspect_err(|error| tracing::warn!("{error:#}"));
@@ -122,6 +123,7 @@ async fn stage(node: &Node, digest: Digest, downloads: &Cache) -> Result<()> {
         node.note_repair(&step.name, repair).await?;
     }
     tracing::info!("{}: staged", step.name);
+    node.restaged.send_replace(());
     Ok(())
 }
 

@@ -1,19 +1,20 @@
-//! Keeps a running step right. It may rewrite a file and start a stopped unit; it never restarts a running one.
+//! Keeps a running step right. It may rewrite a file and start a stopped unit. To restart a running one takes a grant.
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use tokio::time::sleep;
 use towline_common::{backoff::jitter, blocking};
-use towline_proto::{Digest, SealedStep, StepState, resource::Kind};
+use towline_proto::{Digest, SealedStep, Slot, StepState, resource::Kind};
 
 use super::{
     confirm::passes_probe,
-    trouble,
+    loaded, trouble,
     worker::{Task, Worker},
 };
 use crate::{
     hold,
+    journal::Intent,
     resource::{self, credential, unit},
 };
 
@@ -33,6 +34,7 @@ impl Worker {
         let step = self.node.step(digest)?;
         let mut peers = self.node.peers_changed.subscribe();
         let follows_peers = step.kinds().any(resource::follows_peers);
+        let (mut restaged, renews) = (self.node.restaged.subscribe(), step.credentials().next().is_some());
         // The table may have changed while the step was starting.
         let mut new_peers = true;
         loop {
@@ -42,19 +44,31 @@ impl Worker {
             for repair in repairs.into_iter().filter(|repair| !(repair.follows_peers && new_peers)) {
                 self.node.note_repair(&self.name, repair.what).await?;
             }
-            self.report_expiry();
-            let Some(probed) = self.unless_superseded(task, passes_probe(&step)).await else { return Ok(()) };
-            let health = outcome.and(probed);
+            let looking = async { (passes_probe(&step).await, loaded::inspect(&step).await) };
+            let Some((probed, loaded)) = self.unless_superseded(task, looking).await else { return Ok(()) };
+            // Nothing is awaited from here to the report, which would otherwise answer for a grant that is not used yet.
+            let held = self.node.journal.borrow().assignment.steps.get(&self.name).cloned();
+            let granted = held.as_ref().and_then(|slot| granted_restart(&step, slot));
+            let health = match granted.map(|intent| (intent, hold::reason())) {
+                Some((intent, None)) => {
+                    tracing::info!("{}: restarting, to take up new certificates", self.name);
+                    return self.update(|record| (record.intent, record.latch) = (Some(intent), None)).await;
+                }
+                Some((_, Some(reason))) => Err(anyhow!("the node is on hold: {reason}")),
+                None => outcome.and(probed),
+            };
             let (state, period) = match health {
                 Ok(()) => (StepState::Healthy, PERIOD),
+                Err(_) if granted.is_some() => (StepState::Blocked, PERIOD_WHILE_UNHEALTHY),
                 Err(_) => (StepState::Unhealthy, PERIOD_WHILE_UNHEALTHY),
             };
-            let held = self.node.journal.borrow().assignment.steps.get(&self.name).cloned();
+            self.node.report(|report| loaded.record(&self.name, report));
             self.report(task, state, health.err().map(trouble));
             let mut journal = self.node.journal.subscribe();
             let woken = async {
                 tokio::select! {
                     _ = peers.changed(), if follows_peers => true,
+                    _ = restaged.changed(), if renews => false,
                     // A new slot for the same version is answered at once.
                     _ = journal.wait_for(|journal| journal.assignment.steps.get(&self.name) != held.as_ref()) => false,
                     () = sleep(jitter(period)) => false,
@@ -64,14 +78,14 @@ impl Worker {
             new_peers = by_peers;
         }
     }
+}
 
-    fn report_expiry(&self) {
-        let running: Vec<_> = self.node.journal.borrow().steps.values().filter_map(|record| record.running).collect();
-        let steps: Vec<_> = running.into_iter().filter_map(|digest| self.node.step(digest).ok()).collect();
-        let expiries = steps.iter().flat_map(|step| step.credentials()).filter_map(credential::validity);
-        let first = expiries.map(|validity| validity.until).min();
-        self.node.report(|report| report.expires = first.unwrap_or_default());
-    }
+/// The grant names a run of the unit, so it is spent once that run is over, whatever ended it.
+fn granted_restart(step: &SealedStep, slot: &Slot) -> Option<Intent> {
+    let is_for_this_run = !slot.ends_run.is_empty()
+        && slot.digest.parse() == Ok(step.digest())
+        && unit::invocation(&step.unit()?.name)? == slot.ends_run;
+    is_for_this_run.then_some(Intent { digest: step.digest(), attempt: slot.attempt, restart: true, one_way: false })
 }
 
 /// Goes on past a resource that cannot be repaired, and returns the first such error.
@@ -100,6 +114,13 @@ fn repair(step: &SealedStep) -> (Vec<Repaired>, Result<()>) {
 fn repair_resource(kind: &Kind) -> Result<Option<String>> {
     let resource = resource::of(kind)?;
     let Some(drift) = resource.observe()? else { return Ok(None) };
+    if let Kind::Credential(it) = kind
+        && credential::outgoing(it).is_some()
+    {
+        resource.converge().context(drift)?;
+        tracing::info!("renewed {}", it.certificate_path);
+        return Ok(None);
+    }
     let kept = resource.keep()?;
     resource.converge().with_context(|| drift.clone())?;
     Ok(Some(kept.map_or(drift.clone(), |kept| format!("{drift}; kept as {}", kept.display()))))

@@ -1,21 +1,69 @@
 //! A key made on this node, and its certificate. Both are staged in the vault, then copied to where the step says.
 
+use std::path::{Path, PathBuf};
+
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 use towline_common::{
-    blocking, durable,
+    blocking,
+    durable::{self, Document},
     identity::{Key, Validity},
+    unix_millis,
 };
 use towline_proto::{Credential, Digest, File};
 
 use super::{Drift, Resource, file, vault};
-use crate::connection::Controller;
+use crate::{connection::Controller, paths, renewal};
 
-pub fn validity(credential: &Credential) -> Option<Validity> {
-    Validity::of(&durable::read(&vault::certificate(credential)).ok()??).ok()
+/// At the shortest life, this many reach back further than any process lags.
+const REPLACED_KEPT: usize = 10;
+
+/// A certificate whose file was overwritten, and which a process may still hold.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Replaced {
+    pub at_millis: i64,
+    pub until: i64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct History {
+    replaced: Vec<Replaced>,
+}
+
+impl Document for History {
+    const FORMAT: u32 = 1;
+}
+
+fn history(credential: &Credential) -> PathBuf {
+    paths::state("replaced").join(Digest::of(&credential.certificate_path).to_string())
+}
+
+/// Oldest first.
+pub fn replaced(credential: &Credential) -> Vec<Replaced> {
+    History::load(&history(credential)).ok().flatten().map(|it| it.replaced).unwrap_or_default()
+}
+
+pub fn forget_replaced(credential: &Credential) -> Result<()> {
+    durable::remove(&history(credential))
+}
+
+fn validity(path: impl AsRef<Path>) -> Option<Validity> {
+    Validity::of(&durable::read(path.as_ref()).ok()??).ok()
+}
+
+/// Of the certificate where its process reads it.
+pub fn in_place(credential: &Credential) -> Option<Validity> {
+    validity(&credential.certificate_path)
+}
+
+/// The certificate in place, if a newer one is staged.
+pub fn outgoing(credential: &Credential) -> Option<Validity> {
+    let (old, new) = (in_place(credential)?, validity(vault::certificate(credential))?);
+    (old.from <= new.from && (old.from, old.until) != (new.from, new.until)).then_some(old)
 }
 
 pub fn is_staged(credential: &Credential) -> bool {
-    vault::key(credential).exists() && validity(credential).is_some_and(|validity| !validity.is_due())
+    vault::key(credential).exists() && validity(vault::certificate(credential)).is_some_and(|it| !renewal::is_due(it))
 }
 
 pub async fn stage(step: Digest, credential: &Credential, controller: &Controller) -> Result<()> {
@@ -54,10 +102,17 @@ impl Resource for Credential {
     }
 
     fn converge(&self) -> Result<()> {
+        if let Some(old) = outgoing(self) {
+            let mut replaced = replaced(self);
+            replaced.push(Replaced { at_millis: unix_millis(), until: old.until });
+            replaced.drain(..replaced.len().saturating_sub(REPLACED_KEPT));
+            History { replaced }.save(&history(self))?;
+        }
         files(self).iter().try_for_each(File::converge)
     }
 
     fn remove(&self) -> Result<()> {
-        files(self).iter().try_for_each(File::remove)
+        files(self).iter().try_for_each(File::remove)?;
+        forget_replaced(self)
     }
 }

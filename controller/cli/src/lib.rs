@@ -61,7 +61,10 @@ enum Command {
     Rollback(change::RollbackArgs),
     /// Carry all that a spec downloads into an air gap
     Bundle(bundle::Args),
-    /// Print a kubeconfig with a new key and an administrator's rights
+    /// List and replace certificates and keys
+    #[command(subcommand)]
+    Certs(certs::Command),
+    /// Print a short-lived kubeconfig for a role, or revoke a role's
     Kubeconfig(kubeconfig::Args),
 }
 
@@ -104,6 +107,7 @@ async fn run(Cli { credentials, command }: Cli) -> Result<()> {
         Command::History(args) => status::history(client, args).await,
         Command::Rollback(args) => change::rollback(client, args).await,
         Command::Bundle(args) => bundle::run(client, args).await,
+        Command::Certs(command) => certs::run(client, command).await,
         Command::Kubeconfig(args) => kubeconfig::run(client, args).await,
     }
 }

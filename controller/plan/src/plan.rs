@@ -131,6 +131,7 @@ impl Plan {
 
     pub fn peers(&self, ledger: &Ledger) -> Peers {
         let mut peers = render::pod_routes(self);
+        peers.certificate_life = self.spec().certificates.lifetime.0.as_secs();
         for (name, _) in self.nodes() {
             let Some(address) = ledger.address(self.spec(), name) else { continue };
             if self.spec().nodes.get(name).is_some_and(|node| node.is_in(spec::CONTROL_PLANE)) {

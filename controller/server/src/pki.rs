@@ -20,8 +20,7 @@ use crate::{keys::pem, refusal::invalid};
 
 pub const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 
-/// So that a host whose clock is a little behind accepts a new certificate.
-const BACKDATE: Duration = Duration::from_secs(300);
+const BACKDATE: Duration = towline_common::identity::Validity::BACKDATE;
 
 pub fn random<const N: usize>() -> Result<[u8; N]> {
     let mut bytes = [0; N];

@@ -2,6 +2,7 @@
 
 pub mod backup;
 pub mod bundle;
+pub mod certs;
 pub mod change;
 pub mod check;
 mod follow;

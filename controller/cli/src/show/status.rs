@@ -96,6 +96,8 @@ pub fn whole(status: &Status) -> String {
         .into_iter()
         .chain(waits(status, |it| it.overdue || it.blocker.urgency >= Urgency::Stalled))
         .collect();
+    let late = status.renewals.iter().filter(|(_, it)| it.urgency >= Urgency::Stalled).take(WAITS_SHOWN);
+    attention.extend(late.map(|(node, it)| wait(node, &Wait { blocker: it.clone(), overdue: false })));
     let mut repairs = Vec::new();
     for node in &status.nodes {
         attention.extend(node.hold.iter().map(|reason| {

@@ -16,6 +16,8 @@ pub struct Decision {
     pub errands: BTreeSet<Errand>,
     /// Why everything else waits.
     pub waiting: BTreeMap<Target, Vec<Blocker>>,
+    /// Restarts for new certificates, under way or waiting. They are no part of the rollout.
+    pub renewing: BTreeMap<NodeName, Blocker>,
     /// The canary failed: publish the last good plan again.
     pub roll_back: bool,
 }

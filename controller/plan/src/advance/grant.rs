@@ -31,7 +31,7 @@ impl<'a> Engine<'a> {
             None if nodes.iter().any(|node| node.had_turn() && node.assigned.turn.is_none()) => {
                 Some("a turn is ending".into())
             }
-            None => self.barrier(nodes),
+            None => self.barrier(nodes).or_else(|| self.await_renewals(nodes, tier)),
         };
         let mut candidates = Vec::new();
         for (index, node) in nodes
@@ -113,13 +113,8 @@ impl<'a> Engine<'a> {
             return Err(if staging { Urgency::Working.because("staging") } else { Urgency::Queued.because(reason) });
         }
         let cost = node.cost_in(tier).ok_or_else(|| Urgency::Queued.because(format!("{} first", goes_first(tier))))?;
-        let windows = &self.plan.spec().rollout.windows;
-        let closed = !windows.is_empty() && !windows.iter().any(|window| window.is_open(self.now.unix_seconds));
-        if cost > Cost::Nothing && closed && self.rollout.undoing.is_none() {
-            let windows: Vec<_> = windows.iter().map(ToString::to_string).collect();
-            return Err(
-                Urgency::Stalled.because(format!("waiting for a maintenance window ({} UTC)", windows.join("; ")))
-            );
+        if cost > Cost::Nothing && self.rollout.undoing.is_none() {
+            self.await_window()?;
         }
         if let Some(conflict) = node.changes_in(tier).find_map(|change| self.skew.conflict(change.to?)) {
             return Err(Urgency::Stalled.because(conflict).next("let that node catch up first"));
@@ -130,6 +125,15 @@ impl<'a> Engine<'a> {
                 .map_err(|it| Blocker { urgency: Urgency::Stalled, ..it })?;
         }
         Ok(cost)
+    }
+
+    pub(super) fn await_window(&self) -> Result<(), Blocker> {
+        let windows = &self.plan.spec().rollout.windows;
+        if windows.is_empty() || windows.iter().any(|window| window.is_open(self.now.unix_seconds)) {
+            return Ok(());
+        }
+        let windows: Vec<_> = windows.iter().map(ToString::to_string).collect();
+        Err(Urgency::Stalled.because(format!("waiting for a maintenance window ({} UTC)", windows.join("; "))))
     }
 
     fn admit(&mut self, nodes: &[Node], index: usize, tier: Tier, cost: Cost, budget: &Budget) -> Result<(), Blocker> {

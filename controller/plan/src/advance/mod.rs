@@ -17,6 +17,7 @@ mod install;
 mod leave;
 mod node;
 mod observed;
+mod renew;
 mod retry;
 mod stored;
 mod turn;
@@ -30,6 +31,7 @@ pub use agent::Agent;
 pub use decision::*;
 pub use node::{Change, changes};
 pub use observed::*;
+pub use renew::Renewal;
 pub use stored::*;
 
 use towline_proto::{NodeName, StepReport, StepState, Tier};
@@ -53,7 +55,9 @@ pub fn advance(plans: &Plans, observed: &Observed, now: Now) -> Decision {
         engine.owe_chore(node);
     }
     engine.continue_turns(&mut nodes);
+    engine.continue_renewals(&mut nodes);
     let nodes_done = engine.grant_turns(&mut nodes);
+    engine.grant_renewals(&mut nodes);
     for node in &mut nodes {
         engine.confirm(node);
     }
@@ -133,7 +137,8 @@ impl<'a> Engine<'a> {
                 self.rollout.amended = self.rollout.plan;
             }
         }
-        self.finish(Vec::new())
+        let nodes = if self.decision.actions.is_empty() { self.only_renew() } else { Vec::new() };
+        self.finish(nodes)
     }
 
     fn wait(&mut self, target: Target, blocker: Blocker) {

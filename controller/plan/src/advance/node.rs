@@ -165,8 +165,16 @@ impl<'a> Node<'a> {
             restart,
             one_way,
             permit: slot.permit.take(),
+            ..Slot::default()
         };
         slot
+    }
+
+    /// Grants the restart of one run of a step's unit. The node stays confirmed, since it has all that the plan wants.
+    pub fn end_run(&mut self, step: &str, run: &str) {
+        if let Some(slot) = self.assigned.to_mut().assignment.steps.get_mut(step) {
+            (slot.attempt, slot.restart, slot.ends_run) = (self.next_order.sequence, true, run.into());
+        }
     }
 
     pub fn remove(&mut self, step: &str) {

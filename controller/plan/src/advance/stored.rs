@@ -135,6 +135,8 @@ pub struct Assigned {
     #[serde(default)]
     pub installed: bool,
     pub turn: Option<Turn>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub renewal: Option<super::Renewal>,
     /// Counts turns and retries, so that an old errand's outcome never answers for a new one.
     pub turns: u64,
     /// Its drain was blocked, and it gave way to other nodes.

@@ -12,6 +12,8 @@ pub enum Amendment {
     Adopting(super::Adopting),
     Etcd(EtcdCluster),
     Floor(Tier, Floor),
+    /// Revokes the role's kubeconfigs of earlier generations.
+    Role(super::Role, u64),
     Keys(Box<Keys>),
 }
 
@@ -20,6 +22,7 @@ impl Ledger {
         match amendment {
             Amendment::Adopting(adopting) => self.record_adoption(adopting),
             Amendment::Etcd(cluster) => self.etcd = Some(cluster.clone()),
+            Amendment::Role(role, generation) => self.roles.raise(*role, *generation),
             Amendment::Floor(tier, floor) => _ = self.floors.insert(*tier, *floor),
             Amendment::Keys(keys) => self.keys = (**keys).clone(),
         }

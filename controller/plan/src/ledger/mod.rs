@@ -4,6 +4,7 @@ mod adoption;
 mod amendment;
 mod host;
 mod keys;
+mod roles;
 
 use std::{
     borrow::Cow,
@@ -16,6 +17,7 @@ pub use amendment::Amendment;
 pub use host::Host;
 use ipnet::Ipv4Net;
 pub use keys::{KeyName, KeySet, Keys};
+pub use roles::{Role, Roles};
 use serde::{Deserialize, Serialize};
 use towline_proto::{Digest, GroupName, NodeName, Tier};
 
@@ -32,6 +34,8 @@ pub struct Ledger {
     /// Set for a cluster that another installer built.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adoption: Option<Adoption>,
+    #[serde(default)]
+    pub roles: Roles,
     /// The minor release that each tier's data has reached, below which it cannot go.
     pub floors: BTreeMap<Tier, Floor>,
 }

@@ -28,6 +28,7 @@ pub fn step(node: &Node) -> Result<Step, Unrendered> {
     let kubelet = step.credential("kubelet-client", Authority::Kubernetes, Subject::client(rbac::KUBELET_CLIENT));
     let etcd = step.credential("etcd-client", Authority::Etcd, Subject::client("kube-apiserver-etcd-client"));
     let front = step.credential("front-proxy-client", Authority::FrontProxy, Subject::client(FRONT_PROXY_USER));
+    super::emergency::add(&mut step);
     let pki = step.pki.clone();
     let verifying = step.text(&format!("{pki}/sa.pub"), keys.service_account.bundle());
     let signing = step.secret(&format!("{pki}/sa.key"), Keys::SERVICE_ACCOUNT, keys.service_account.signer);

@@ -9,7 +9,7 @@ use towline_proto::{
     resource::Kind,
 };
 
-use super::{Node, Unrendered, api_proxy, systemd};
+use super::{Node, Unrendered, api_proxy, renewal, systemd};
 use crate::{
     catalogue::Product,
     spec::{Arg, Component, Content},
@@ -147,10 +147,13 @@ impl<'a> Builder<'a> {
         self.node.inputs.secrets.get(secret).copied().unwrap_or_default()
     }
 
+    fn trust_path(&self, authority: Authority) -> String {
+        format!("{}/{}.crt", self.pki, self.node.ledger.keys.authority(authority).0)
+    }
+
     /// Adds the file of an authority's trusted certificates, unless the step has it.
     pub fn trust(&mut self, authority: Authority) -> String {
-        let (name, set) = self.node.ledger.keys.authority(authority);
-        let path = format!("{}/{name}.crt", self.pki);
+        let (path, set) = (self.trust_path(authority), self.node.ledger.keys.authority(authority).1);
         if self.step.kinds().any(|kind| kind.identity().1 == path) { path } else { self.text(&path, set.bundle()) }
     }
 
@@ -173,16 +176,7 @@ impl<'a> Builder<'a> {
     pub fn api_client(&mut self, path: &str, tls: &ClientTls) -> String {
         self.needs(&[api_proxy::NAME]);
         self.step.dependency = Some(api_proxy::dependency(tls));
-        // Certificates by path, not embedded: only those are reloaded when they are renewed.
-        let config = json!({
-            "apiVersion": "v1",
-            "kind": "Config",
-            "clusters": [{"name": "local", "cluster": {"server": format!("https://{}", api_proxy::ENDPOINT), "certificate-authority": tls.ca}}],
-            "users": [{"name": "local", "user": {"client-certificate": tls.certificate, "client-key": tls.key}}],
-            "contexts": [{"name": "local", "context": {"cluster": "local", "user": "local"}}],
-            "current-context": "local",
-        });
-        self.json(&self.node.own_path(path), config)
+        self.json(&self.node.own_path(path), kubeconfig(api_proxy::ENDPOINT, tls))
     }
 
     pub fn flag(&mut self, name: &str, value: impl ToString) {
@@ -248,8 +242,22 @@ impl<'a> Builder<'a> {
         self.operator_files(&overrides.files);
         let name = format!("{}.service", self.step.name);
         self.add(Kind::Unit(Unit { name, text: systemd::unit(service.description, service.after, &settings) }));
+        let ca = self.trust_path(Authority::Kubernetes);
+        renewal::describe(&mut self.step, &ca);
         Step { probe, ..self.step }
     }
+}
+
+/// Certificates by path, not embedded: only those are reloaded when they are renewed.
+pub fn kubeconfig(endpoint: &str, tls: &ClientTls) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": "local", "cluster": {"server": format!("https://{endpoint}"), "certificate-authority": tls.ca}}],
+        "users": [{"name": "local", "user": {"client-certificate": tls.certificate, "client-key": tls.key}}],
+        "contexts": [{"name": "local", "context": {"cluster": "local", "user": "local"}}],
+        "current-context": "local",
+    })
 }
 
 pub fn http(endpoint: impl ToString, path: &str, tls: Option<&ClientTls>) -> Probe {

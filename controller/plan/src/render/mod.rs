@@ -11,6 +11,7 @@ mod controller_manager;
 mod coredns;
 mod distribution;
 mod dnsmasq;
+mod emergency;
 mod etcd;
 mod files;
 mod firewall;
@@ -27,6 +28,7 @@ pub mod plugin;
 mod proxy;
 mod rbac;
 mod registries;
+mod renewal;
 mod scheduler;
 pub mod systemd;
 mod traces;
@@ -43,7 +45,8 @@ use ipnet::Ipv4Net;
 pub use kubelet::refuses_cgroups;
 pub use network::{network_misfits, network_problems, pod_routes};
 pub use node_object::step_name as node_step_name;
-pub use rbac::ADMIN_GROUP;
+pub use rbac::role_binding;
+pub use renewal::renewal_restarts;
 use towline_proto::{NodeName, SealedStep, Step};
 
 use crate::{

@@ -3,6 +3,7 @@
 mod addons;
 mod api_names;
 mod backup;
+mod certificates;
 mod cloud;
 mod components;
 mod downloads;
@@ -29,6 +30,7 @@ use std::{collections::BTreeMap, net::Ipv4Addr, str::FromStr};
 
 pub use addons::*;
 pub use backup::*;
+pub use certificates::*;
 pub use cloud::*;
 pub use components::*;
 pub use downloads::*;
@@ -72,6 +74,8 @@ pub struct Spec {
     pub network: Network,
     #[serde(default)]
     pub api: Api,
+    #[serde(default)]
+    pub certificates: Certificates,
     #[serde(default)]
     pub downloads: Downloads,
     /// How containerd reaches each registry, by the name that images use. `_default` covers all others.

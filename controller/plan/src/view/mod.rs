@@ -2,11 +2,13 @@
 
 mod chore;
 mod diff;
+mod expiry;
 mod notes;
 mod objects;
 mod preview;
 mod status;
 
+pub use expiry::*;
 pub use preview::*;
 use serde::{Deserialize, Serialize};
 pub use status::*;

@@ -132,6 +132,7 @@ impl Preview {
             let fleet = observed.ledger.fleet(spec).into_iter().filter(|it| observed.ledger.nodes.contains_key(*it));
             preview.list("not connected", fleet.filter(|it| !observed.reports.contains_key(*it)));
             preview.warnings.extend(render::single_coredns(spec, &observed.ledger));
+            preview.warnings.extend(render::renewal_restarts(spec));
         }
         preview.warnings.extend(super::notes::on_hosts(plans, observed));
         preview

@@ -24,6 +24,8 @@ pub struct Status {
     pub failure: Option<Failure>,
     /// When the first certificate on a connected node expires.
     pub certificates_expire: Option<i64>,
+    /// Nodes that are taking up new certificates, or should have. The rollout does not depend on them.
+    pub renewals: BTreeMap<NodeName, Blocker>,
     /// Whether each cluster step is healthy.
     pub steps: BTreeMap<String, bool>,
     pub waiting: Vec<Wait>,
@@ -130,6 +132,7 @@ impl Status {
             phase: phase(observed, waiting),
             failure: halted_by.or(rollout.undoing.as_ref()).cloned(),
             certificates_expire: observed.reports.values().map(|it| it.expires).filter(|&it| it > 0).min(),
+            renewals: BTreeMap::new(),
             steps: observed.applied.iter().map(|(name, applied)| (name.clone(), applied.healthy)).collect(),
             waiting: waiting.get(&Target::Cluster).cloned().unwrap_or_default(),
             nodes: names.into_iter().map(node).collect(),

@@ -18,6 +18,7 @@ mod previews;
 mod random;
 mod refusals;
 mod rendering;
+mod renewal;
 mod rollouts;
 mod upstream;
 mod world;

@@ -31,7 +31,7 @@ impl Cluster {
             let idle = {
                 let mut state = self.state.lock().await;
                 let settled = self.settle(&mut state).inspect_err(|error| tracing::error!("{}: {error:#}", self.name));
-                settled.is_ok() && state.waiting.is_empty()
+                settled.is_ok() && state.waiting.is_empty() && state.renewing.is_empty()
             };
             let _ = tokio::time::timeout(if idle { Duration::MAX } else { TICK }, self.wake.notified()).await;
         }
@@ -58,6 +58,7 @@ impl Cluster {
             } else {
                 self.run_errands(state, decision.errands);
                 self.note_waits(state, decision.waiting);
+                state.renewing = decision.renewing;
                 return Ok(());
             }
         }
@@ -156,6 +157,6 @@ impl Cluster {
 
     pub async fn status(&self) -> Status {
         let state = self.state.lock().await;
-        Status::new(self.name.clone(), state.plans.as_ref(), &state.observed, &state.waiting)
+        state.with_renewals(Status::new(self.name.clone(), state.plans.as_ref(), &state.observed, &state.waiting))
     }
 }

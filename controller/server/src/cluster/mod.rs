@@ -4,8 +4,10 @@ mod control;
 mod downloads;
 mod engine;
 mod enrol;
+mod expiry;
 mod freeze;
 mod history;
+mod kubeconfigs;
 mod procedure;
 mod propose;
 mod publish;
@@ -43,6 +45,8 @@ pub struct Cluster {
     /// `advance` has looked.
     pub advanced: watch::Sender<()>,
     peers: watch::Sender<Option<Peers>>,
+    /// The generations that the API is known to give rights to.
+    bound: watch::Sender<Option<towline_plan::ledger::Roles>>,
     kubernetes: OnceLock<kube::Client>,
     /// With the inputs that it was made for.
     upstream: std::sync::Mutex<Option<(Arc<Inputs>, Arc<Upstream>)>>,
@@ -65,11 +69,13 @@ impl Cluster {
             wake: Notify::new(),
             advanced: watch::Sender::default(),
             peers: watch::Sender::default(),
+            bound: watch::Sender::default(),
             kubernetes: OnceLock::new(),
             upstream: None.into(),
             opened: Instant::now(),
         });
         tokio::spawn(cluster.clone().run());
+        tokio::spawn(cluster.clone().keep_bindings());
         tokio::spawn(errand::watch_nodes(cluster.clone()));
         Ok(cluster)
     }

@@ -31,6 +31,7 @@ pub struct State {
     pub vault: Vault,
     pub tokens: BTreeMap<String, Token>,
     pub waiting: BTreeMap<Target, Vec<Wait>>,
+    pub(super) renewing: BTreeMap<NodeName, towline_plan::advance::Blocker>,
     /// When each target began to wait, by step.
     pub(super) waiting_since: BTreeMap<(Target, String), Duration>,
     pub(super) errands: BTreeMap<Errand, AbortHandle>,
@@ -82,6 +83,7 @@ impl State {
             observed,
             plans: None,
             waiting: BTreeMap::new(),
+            renewing: BTreeMap::new(),
             waiting_since: BTreeMap::new(),
             errands: BTreeMap::new(),
             fleet_changed: true,

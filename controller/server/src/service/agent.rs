@@ -123,7 +123,7 @@ impl Node {
         let credential = credential.ok_or_else(|| denied("that step does not call for that certificate"))?;
         let authority =
             state.vault.authority(&state.observed.ledger.keys, credential.authority(), credential.signer)?;
-        Ok(Certificate { pem: authority.sign(&key, credential, pki::YEAR)?, trust: String::new() })
+        Ok(Certificate { pem: authority.sign(&key, credential, state.lifetime().0)?, trust: String::new() })
     }
 
     async fn locate(self, mut progress: Streaming<Progress>) -> Result<Messages<Route>> {
@@ -176,6 +176,7 @@ impl Node {
         let (reader, writer) =
             tokio::io::split(stream.ok_or_else(|| denied("the controller is not waiting for that tunnel"))?);
         tokio::spawn(pipe::incoming(chunks, writer));
-        Ok(pipe::outgoing(reader).map(Ok).boxed())
+        // The controller's certificate is made for the connection, and the API server checks its expiry on each request.
+        Ok(pipe::outgoing(reader).take_until(tokio::time::sleep(pki::YEAR / 2)).map(Ok).boxed())
     }
 }

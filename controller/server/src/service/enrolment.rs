@@ -27,11 +27,8 @@ async fn join(controller: &Controller, request: JoinRequest) -> Result<Certifica
     let key = pki::requested_key(&request.request)?;
     for cluster in controller.clusters() {
         if let Some(node) = cluster.enrol(&request, pki::fingerprint(&key)).await? {
-            return controller.shared.trust.sign(
-                &key,
-                &Principal::Node { cluster: cluster.name.clone(), node },
-                pki::YEAR,
-            );
+            let life = cluster.state.lock().await.lifetime().0;
+            return controller.shared.trust.sign(&key, &Principal::Node { cluster: cluster.name.clone(), node }, life);
         }
     }
     Err(denied("the controller does not know this token; make another with `towline token create`"))
@@ -40,10 +37,10 @@ async fn join(controller: &Controller, request: JoinRequest) -> Result<Certifica
 async fn renew(controller: &Controller, request: RenewRequest) -> Result<Certificate> {
     let key = pki::requested_key(&request.request)?;
     match controller.get(&request.cluster) {
-        Some(cluster) if cluster.is_enrolled(&request.node, pki::fingerprint(&key)).await => controller
-            .shared
-            .trust
-            .sign(&key, &Principal::Node { cluster: cluster.name.clone(), node: request.node.parse()? }, pki::YEAR),
+        Some(cluster) if cluster.is_enrolled(&request.node, pki::fingerprint(&key)).await => {
+            let node = Principal::Node { cluster: cluster.name.clone(), node: request.node.parse()? };
+            controller.shared.trust.sign(&key, &node, cluster.state.lock().await.lifetime().0)
+        }
         _ => Err(denied("no node is enrolled under that name with that key")),
     }
 }

@@ -10,13 +10,12 @@ use tonic::{Code, Request, Status, Streaming};
 use towline_common::identity::Principal;
 use towline_plan::{
     operation::Scope,
-    render,
     spec::{self, Spec},
 };
 use towline_proto::{
-    ApplyRequest, Authority, BundleRef, Certificate, Chunk, ClusterName, ClusterRef, ControlRequest, Document, Empty,
-    KubeAccess, KubeconfigRequest, NewToken, Proposal, Published, TokenRef, TokenRequest, operator_server::Operator,
-    proposal, token_request,
+    ApplyRequest, BundleRef, Chunk, ClusterName, ClusterRef, ControlRequest, Document, Empty, KubeAccess,
+    KubeconfigRequest, NewToken, Proposal, Published, TokenRef, TokenRequest, operator_server::Operator, proposal,
+    token_request,
 };
 
 use super::{Answer, Messages};
@@ -120,6 +119,16 @@ impl Operator for Controller {
         answer(
             pin.map(|pin| towline_proto::Destination { controllers: self.shared.addresses.clone(), pin: pin.into() }),
         )
+    }
+
+    async fn revoke_kubeconfigs(&self, request: Request<towline_proto::RoleRef>) -> Answer<Empty> {
+        let towline_proto::RoleRef { cluster, role } = request.into_inner();
+        let revoke = async { self.find(cluster.as_ref())?.revoke_kubeconfigs(role.parse().map_err(invalid)?).await };
+        answer(revoke.await.map(|()| Empty {}))
+    }
+
+    async fn list_certificates(&self, request: Request<ClusterRef>) -> Answer<Document> {
+        answer(async { document(&self.find(Some(request.get_ref()))?.expiries().await?) }.await)
     }
 
     async fn check(&self, request: Request<towline_proto::CheckRequest>) -> Answer<Document> {
@@ -236,25 +245,6 @@ async fn revoke_token(controller: &Controller, id: &str) -> Result<Empty> {
 
 async fn kubeconfig(controller: &Controller, request: KubeconfigRequest) -> Result<KubeAccess> {
     let (cluster, key) = (controller.find(request.cluster.as_ref())?, pki::requested_key(&request.request)?);
-    let state = cluster.state.lock().await;
-    let spec = state
-        .plans
-        .as_ref()
-        .map(|plans| plans.active.spec())
-        .ok_or_else(|| invalid("no spec has been applied yet; run `towline apply`"))?;
-    let (ledger, serving) = (&state.observed.ledger, state.serving(render::APISERVER));
-    let mut hosts = serving.iter().chain(spec.members(spec::CONTROL_PLANE).map(|(name, _)| name));
-    let direct =
-        || hosts.find_map(|name| ledger.address(spec, name)).map(|address| format!("{address}:{}", render::API_PORT));
-    let server = spec
-        .api
-        .endpoint
-        .clone()
-        .map(String::from)
-        .or_else(direct)
-        .ok_or_else(|| invalid("no control-plane host has joined yet"))?;
-    let authority = state.vault.authority(&ledger.keys, Authority::Kubernetes, ledger.keys.kubernetes.signer)?;
-    let pem = authority.sign(&key, &pki::client(render::ADMIN_GROUP, "towline:admin"), life(request.ttl_seconds)?)?;
-    let certificate = Some(Certificate { pem, trust: ledger.keys.kubernetes.bundle() });
-    Ok(KubeAccess { cluster: cluster.name.to_string(), server: format!("https://{server}"), certificate })
+    let role = if request.role.is_empty() { "admin" } else { &request.role }.parse().map_err(invalid)?;
+    cluster.kubeconfig(&key, role, life(request.ttl_seconds)?).await
 }

@@ -108,14 +108,16 @@ impl Host {
             let may_begin = || observed.step(&slot.digest).unwrap().needs.iter().all(settled);
             let record = self.records.entry(name.clone()).or_default();
             let sick = self.sick == Some(name);
+            let ends_run = self.report.stale.get(name) == Some(&slot.ends_run);
             let state = if record.latch.as_ref().is_some_and(|it| same(it, slot)) {
                 if sick { StepState::Failed } else { StepState::Reverted }
             } else if record.intent.as_ref().is_some_and(|it| same(it, slot)) {
                 record.finish(slot, cut_off(name), sick || self.rejects == Some(name))
-            } else if record.intent.is_none() && record.running == slot.digest {
+            } else if record.intent.is_none() && record.running == slot.digest && !ends_run {
                 if sick || cut_off(name) { StepState::Unhealthy } else { StepState::Healthy }
             } else if self.report.hold.is_empty() && may_begin() {
                 (record.intent, record.latch) = (Some(slot.clone()), None);
+                self.report.stale.retain(|step, _| step != name || !slot.restart);
                 self.restarts.extend((slot.restart && !record.running.is_empty()).then(|| name.clone()));
                 StepState::Starting
             } else {

@@ -52,6 +52,11 @@ impl World {
             if was.is_none_or(|it| it.attempt == slot.attempt) || step == IMAGES && !slot.restart {
                 continue;
             }
+            if new.renewal.as_ref().is_some_and(|it| it.steps.contains(step))
+                && was.is_some_and(|it| it.digest == slot.digest)
+            {
+                continue;
+            }
             let has_run = self.observed.reports.get(name).is_none_or(|it| !it.steps[step].running.is_empty());
             assert!(!has_run || old.turn.is_some() || new.turn.is_some(), "{step} changes on {name} without a grant");
             let floor = floors.get(&self.observed.step(&slot.digest).unwrap().tier()).map(|it| it.minor);
