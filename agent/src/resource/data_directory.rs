@@ -4,6 +4,7 @@
 //! its data, which is written last and without which the unit does not start. So a crash at any point loses nothing.
 
 use std::{
+    ffi::OsStr,
     fs::{self, File},
     io::Write,
     path::{Path, PathBuf},
@@ -18,7 +19,7 @@ use towline_common::{
     cache::{Source, children},
     durable,
 };
-use towline_proto::{DataDirectory, Digest, Directory, Permit, Restore, SealedStep};
+use towline_proto::{DataDirectory, Digest, Directory, Permit, Restore, SealedStep, resource::Kind};
 
 use super::{Drift, Resource, unit};
 use crate::{command, converge::Node};
@@ -44,30 +45,36 @@ impl Resource for DataDirectory {
     }
 }
 
+/// Whatever data is there belongs to a member that this host no longer is, so it is set aside.
 pub async fn present(data: DataDirectory, permit: Permit, step: Arc<SealedStep>, node: &Node) -> Result<()> {
     data.converge()?;
-    let held = durable::read(&inside(&data, DataDirectory::GENERATION))?.unwrap_or_default();
-    let is_stale = !data.generation.is_empty() && held != data.generation.as_bytes();
-    let mut fetched = Ok(());
-    if let Some(restore) = permit.restore.as_ref().filter(|_| is_stale) {
-        fetched = fetch(&data, restore, node).await.context("cannot get the snapshot");
+    let Some(restore) = permit.restore else {
+        return blocking(move || {
+            if !data.generation.is_empty() || !contents(&data)?.is_empty() {
+                stop(&step)?;
+                renew(&data, None)?;
+            }
+            durable::write(data.permit_path.as_ref(), 0o600, permit.text.as_bytes())
+        })
+        .await;
+    };
+    if durable::read(&inside(&data, DataDirectory::GENERATION))?.is_some_and(|it| it == data.generation.as_bytes()) {
+        return Ok(());
     }
+    let fetched = fetch(&data, &restore, node).await.context("cannot get the snapshot");
     blocking(move || {
-        let filled = fetched.and_then(|()| {
-            if is_stale {
-                step.unit().map_or(Ok(()), unit::stop)?;
-                renew(&data, permit.restore.as_ref())?;
-            }
-            // Restored data needs no leave to start.
-            if permit.restore.is_some() {
-                Ok(())
-            } else {
-                durable::write(data.permit_path.as_ref(), 0o600, permit.text.as_bytes())
-            }
-        });
+        let filled = fetched.and_then(|()| stop(&step)).and_then(|()| renew(&data, Some(&restore)));
         filled.and(clear_scratch(&data))
     })
     .await
+}
+
+fn stop(step: &SealedStep) -> Result<()> {
+    step.kinds().try_for_each(|kind| match kind {
+        Kind::Unit(unit) => unit::stop(unit),
+        Kind::StoppedUnit(unit) => unit.converge(),
+        _ => Ok(()),
+    })
 }
 
 /// Straight from the controller, and into no cache: it holds every Secret.
@@ -114,15 +121,19 @@ pub fn set_aside(data: &DataDirectory) -> Result<()> {
     durable::remove(&inside(data, DataDirectory::GENERATION))?;
     let mut numbered = (1_u32..).map(|number| inside(data, &format!("{OWN}aside-{number}")));
     let aside = numbered.find(|path| !path.exists()).context("no name is left")?;
-    for path in children(data.path.as_ref())? {
-        let name = path.file_name().unwrap_or_default();
-        if name != "lost+found" && !name.as_encoded_bytes().starts_with(OWN.as_bytes()) {
-            durable::create_dirs(&aside, 0o700)?;
-            durable::rename(&path, &aside.join(name)).with_context(|| format!("cannot move {}", path.display()))?;
-            durable::sync(data.path.as_ref())?;
-        }
+    for path in contents(data)? {
+        durable::create_dirs(&aside, 0o700)?;
+        let moved = durable::rename(&path, &aside.join(path.file_name().unwrap_or_default()));
+        moved
+            .and_then(|()| durable::sync(data.path.as_ref()))
+            .with_context(|| format!("cannot move {}", path.display()))?;
     }
     Ok(())
+}
+
+fn contents(data: &DataDirectory) -> Result<Vec<PathBuf>> {
+    let is_data = |name: &OsStr| name != "lost+found" && !name.as_encoded_bytes().starts_with(OWN.as_bytes());
+    Ok(children(data.path.as_ref())?.into_iter().filter(|path| path.file_name().is_some_and(is_data)).collect())
 }
 
 /// Once the directory has been filled, nothing may start on it empty again.

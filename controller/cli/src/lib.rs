@@ -53,6 +53,9 @@ enum Command {
     Status(status::Args),
     /// Test the network, DNS and the API from pods on the nodes
     Check(check::Args),
+    /// Snapshot, restore and defragment etcd
+    #[command(subcommand)]
+    Etcd(etcd::Command),
     /// Follow or steer a rollout
     Rollout(rollout::Args),
     /// List a cluster's plans
@@ -103,6 +106,7 @@ async fn run(Cli { credentials, command }: Cli) -> Result<()> {
         Command::Apply(args) => change::apply(client, args).await,
         Command::Status(args) => status::status(client, args).await,
         Command::Check(args) => check::run(client, args).await,
+        Command::Etcd(command) => etcd::run(client, command).await,
         Command::Rollout(args) => rollout::run(client, args).await,
         Command::History(args) => status::history(client, args).await,
         Command::Rollback(args) => change::rollback(client, args).await,

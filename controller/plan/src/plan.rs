@@ -134,7 +134,11 @@ impl Plan {
         peers.certificate_life = self.spec().certificates.lifetime.0.as_secs();
         for (name, _) in self.nodes() {
             let Some(address) = ledger.address(self.spec(), name) else { continue };
-            if self.spec().nodes.get(name).is_some_and(|node| node.is_in(spec::CONTROL_PLANE)) {
+            // One that a restore has left out may come back with the old cluster beside it.
+            let is_left_out = ledger.data.generation > 0 && ledger.etcd.iter().any(|it| !it.members.contains_key(name));
+            let serves =
+                |node: &spec::Node| node.is_in(spec::CONTROL_PLANE) && !(is_left_out && node.is_in(spec::ETCD));
+            if self.spec().nodes.get(name).is_some_and(serves) {
                 peers.api_servers.push(format!("{address}:{}", render::API_PORT));
             }
         }

@@ -67,13 +67,17 @@ impl Artifacts {
     pub fn read(&self, sha256: Digest, offset: u64) -> Result<impl Stream<Item = Result<Chunk>> + use<>> {
         let mut file = File::open(self.cache.path(sha256))?;
         file.seek(SeekFrom::Start(offset))?;
-        let next = |file: File| {
-            // gRPC's own prefix and protobuf's tag must fit in the same frame.
-            let length = dial::FRAME - 16;
-            let mut data = Vec::with_capacity(length as usize);
-            (&file).take(length.into()).read_to_end(&mut data)?;
-            Ok((!data.is_empty()).then(|| (Chunk { data: data.into() }, file)))
-        };
-        Ok(stream::try_unfold(file, move |file| blocking(move || next(file))))
+        Ok(chunks(file))
     }
+}
+
+pub fn chunks(file: File) -> impl Stream<Item = Result<Chunk>> {
+    let next = |file: File| {
+        // gRPC's own prefix and protobuf's tag must fit in the same frame.
+        let length = dial::FRAME - 16;
+        let mut data = Vec::with_capacity(length as usize);
+        (&file).take(length.into()).read_to_end(&mut data)?;
+        Ok((!data.is_empty()).then(|| (Chunk { data: data.into() }, file)))
+    };
+    stream::try_unfold(file, move |file| blocking(move || next(file)))
 }

@@ -87,9 +87,9 @@ pub struct RollbackArgs {
 pub struct OrderArgs {
     /// Only show what it would do
     #[arg(long)]
-    dry_run: bool,
+    pub(super) dry_run: bool,
     #[command(flatten)]
-    cluster: ClusterArg,
+    pub(super) cluster: ClusterArg,
     #[command(flatten)]
     publish: PublishArgs,
 }

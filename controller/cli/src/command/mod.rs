@@ -5,6 +5,7 @@ pub mod bundle;
 pub mod certs;
 pub mod change;
 pub mod check;
+pub mod etcd;
 mod follow;
 pub mod kubeconfig;
 pub mod relocate;

@@ -1,5 +1,6 @@
 //! Everything that the CLI prints. Text from specs, nodes and logs passes through here, and stays text.
 
+pub mod etcd;
 pub mod preview;
 pub mod progress;
 pub mod status;

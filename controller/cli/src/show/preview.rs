@@ -77,6 +77,9 @@ fn group(group: &Group, lines: &mut Vec<String>) {
     for change in &group.changes {
         let versions = change.from.as_ref().zip(change.to.as_ref()).filter(|(from, to)| from != to);
         let (sign, cost) = match (change.kind, change.cost) {
+            (ChangeKind::Stop, _) => ('-', "stop"),
+            (ChangeKind::Restore, _) => ('~', "set its data aside, and take the snapshot's"),
+            (ChangeKind::Start, _) => ('+', "start"),
             (ChangeKind::Remove, _) => ('-', "remove"),
             (ChangeKind::Run, Cost::Drain) => ('>', "drain, then once"),
             (ChangeKind::Run, _) => ('>', "once"),

@@ -32,7 +32,7 @@ pub fn summary(status: &Status) -> String {
     format!("Plan {} is complete: {ready}{skipped}", status.plan)
 }
 
-fn labelled(label: &str, text: &str) -> String {
+pub fn labelled(label: &str, text: &str) -> String {
     let label = |index| if index == 0 { format!("{label}:") } else { String::new() };
     text.lines().enumerate().map(|(index, line)| format!("\n  {:7}{line}", label(index))).collect()
 }
@@ -94,6 +94,7 @@ pub fn activity(node: &NodeStatus) -> String {
 pub fn whole(status: &Status) -> String {
     let mut attention: Vec<_> = failure(status)
         .into_iter()
+        .chain(super::etcd::problems(&status.etcd))
         .chain(waits(status, |it| it.overdue || it.blocker.urgency >= Urgency::Stalled))
         .collect();
     let late = status.renewals.iter().filter(|(_, it)| it.urgency >= Urgency::Stalled).take(WAITS_SHOWN);
@@ -128,6 +129,7 @@ pub fn whole(status: &Status) -> String {
         (!attention.is_empty()).then(|| attention.join("\n")),
         Some(table(["NODE", "ADDRESS", "GROUPS", "READY", "VERSION", "STATE"], status.nodes.iter().map(row))),
         (!repairs.is_empty()).then(|| format!("Drift repaired in the last day:\n{}", repairs.join("\n"))),
+        (status.phase != RolloutPhase::NoPlan).then(|| super::etcd::last_snapshot(&status.etcd)),
         status
             .certificates_expire
             .map(|at| format!("With no controller to renew them, certificates would last until {}.", time(at))),

@@ -10,6 +10,7 @@ mod budget;
 mod chore;
 mod cluster;
 mod decision;
+mod downtime;
 mod freeze;
 mod grant;
 mod images;
@@ -47,7 +48,11 @@ pub fn advance(plans: &Plans, observed: &Observed, now: Now) -> Decision {
     if let owed @ [_, ..] = observed.rollout.owed(&plans.active.header) {
         return engine.amend(owed);
     }
+    if let Some(restoring) = &observed.ledger.data.restore {
+        return engine.hold_still(restoring);
+    }
     let mut nodes = engine.enrolled_nodes();
+    nodes.iter_mut().for_each(|node| engine.start_stopped(node));
     engine.stage(&mut nodes);
     engine.load_images(&mut nodes);
     for node in &mut nodes {

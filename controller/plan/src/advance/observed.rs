@@ -49,6 +49,7 @@ pub struct Observed {
     pub agents: BTreeMap<NodeName, Agent>,
     /// The Node objects. `None` while no API server is being watched.
     pub kube: Option<BTreeMap<String, KubeNode>>,
+    pub etcd: crate::view::EtcdHealth,
     pub findings: BTreeMap<Errand, Finding>,
 }
 
@@ -116,6 +117,10 @@ pub enum Errand {
     },
     Snapshot {
         plan: u64,
+    },
+    VerifySnapshot {
+        name: String,
+        sha256: Digest,
     },
     /// The controller's part of a turn's phase.
     Turn {

@@ -10,6 +10,7 @@ use super::{EtcdCluster, Floor, Keys, Ledger};
 #[serde(rename_all = "kebab-case")]
 pub enum Amendment {
     Adopting(super::Adopting),
+    Data(Box<super::Data>),
     Etcd(EtcdCluster),
     Floor(Tier, Floor),
     /// Revokes the role's kubeconfigs of earlier generations.
@@ -21,6 +22,7 @@ impl Ledger {
     pub fn amend(&mut self, amendment: &Amendment) {
         match amendment {
             Amendment::Adopting(adopting) => self.record_adoption(adopting),
+            Amendment::Data(data) => self.data = (**data).clone(),
             Amendment::Etcd(cluster) => self.etcd = Some(cluster.clone()),
             Amendment::Role(role, generation) => self.roles.raise(*role, *generation),
             Amendment::Floor(tier, floor) => _ = self.floors.insert(*tier, *floor),

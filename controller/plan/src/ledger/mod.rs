@@ -2,6 +2,7 @@
 
 mod adoption;
 mod amendment;
+mod data;
 mod host;
 mod keys;
 mod roles;
@@ -14,6 +15,7 @@ use std::{
 
 pub use adoption::{Adopting, Adoption, Custody, EtcdIdentity, Form, Original, Originals};
 pub use amendment::Amendment;
+pub use data::{Data, Restoring};
 pub use host::Host;
 use ipnet::Ipv4Net;
 pub use keys::{KeyName, KeySet, Keys};
@@ -31,6 +33,8 @@ pub struct Ledger {
     /// Set once, when the first member is given its permit.
     pub etcd: Option<EtcdCluster>,
     pub keys: Keys,
+    #[serde(default)]
+    pub data: Data,
     /// Set for a cluster that another installer built.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adoption: Option<Adoption>,

@@ -1,11 +1,13 @@
 //! From what the operator asks for to the list of plans that gets there, or the reasons that none does.
 
 mod adoption;
+mod defrag;
 mod maintain;
 mod manifests;
 mod network;
 mod procedure;
 mod refusals;
+mod restore;
 mod scope;
 mod stage;
 mod versions;
@@ -13,9 +15,11 @@ mod versions;
 use std::{borrow::Cow, sync::Arc};
 
 pub use adoption::adopt;
+pub use defrag::Defragmentation;
 pub use maintain::Maintenance;
 pub use procedure::{Procedure, Situation};
 pub use refusals::refusals;
+pub use restore::Restore;
 use scope::ALL_TIERS;
 pub use scope::Scope;
 pub use stage::{Stage, stages};

@@ -11,6 +11,9 @@ use crate::{
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Procedure {
+    Restore(Box<super::Restore>),
+    CancelRestore,
+    Defragment(super::Defragmentation),
     /// Carries an adoption on, for these nodes or else for all.
     Convert(Vec<towline_proto::NodeName>),
     HandBack(Vec<towline_proto::NodeName>),
@@ -20,6 +23,9 @@ pub enum Procedure {
 impl Procedure {
     pub fn stages(&self, at: &Situation) -> Result<Vec<Stage>, Fault> {
         match self {
+            Self::Restore(it) => it.stages(at),
+            Self::CancelRestore => super::restore::cancel(at),
+            Self::Defragment(it) => it.stages(at),
             Self::Convert(nodes) => super::adoption::convert(nodes, at),
             Self::HandBack(nodes) => super::adoption::hand_back(nodes, at),
             Self::Maintain(it) => it.stages(at),

@@ -21,6 +21,7 @@ pub fn refusals(plan: &Plan, current: Option<&Plans>, observed: &Observed, ledge
         faults.extend(versions::refusals(plan, observed));
     }
     faults.extend(super::adoption::refusal(plan, ledger));
+    faults.extend(super::restore::refusals(plan, ledger));
     faults.extend(network::misfits(plan, observed, ledger));
     faults.extend(super::manifests::refusals(plan, current, observed));
     if let Some(etcd) = &ledger.etcd

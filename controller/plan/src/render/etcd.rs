@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{catalogue::Product, ledger::EtcdCluster};
 
+pub const PKI: &str = "/etc/etcd/pki";
 const DATA: &str = "/var/lib/etcd";
 const PERMIT: &str = "/var/lib/etcd/towline-permit";
 pub const PEER_PORT: u16 = 2380;
@@ -25,7 +26,7 @@ pub const HEALTH: &str = "/health?exclude=NOSPACE";
 
 pub fn step(node: &Node) -> Result<Step, Unrendered> {
     let mut step = Builder::new(node, ETCD, Tier::Etcd);
-    step.pki = "/etc/etcd/pki".into();
+    step.pki = PKI.into();
     let directory = step.artifact(Product::Etcd)?;
     step.tool(&directory, "etcdctl");
     let found = node.enrolled.originals.as_ref().and_then(|it| it.etcd.as_ref());

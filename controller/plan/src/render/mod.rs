@@ -29,6 +29,7 @@ mod proxy;
 mod rbac;
 mod registries;
 mod renewal;
+pub mod restore;
 mod scheduler;
 pub mod systemd;
 mod traces;
@@ -145,7 +146,8 @@ pub fn node(inputs: &Inputs, ledger: &Ledger, name: &NodeName) -> Result<Rendere
     steps.push(agent::step(node)?);
     distribution::adapt(node, &mut steps);
     traces::add(node, &mut steps);
-    let steps = adoption::adapt(node, steps);
+    let mut steps = adoption::adapt(node, steps);
+    restore::adapt(node, &mut steps);
     Ok(Rendered { node: seal(steps), cluster: seal(cluster) })
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use similar::{ChangeTag, TextDiff};
-use towline_proto::{Step, file::Source, resource::Kind};
+use towline_proto::{Step, StoppedUnit, Unit, file::Source, resource::Kind};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Diff {
@@ -79,7 +79,9 @@ fn describe(kind: &Kind) -> Option<(String, String)> {
             Source::CopyOf(_) => return None,
         },
         // Without the line continuations, a new last flag does not make the one before it differ.
-        Kind::Unit(unit) => (named, unit.text.replace(" \\\n", "\n")),
+        Kind::Unit(Unit { text, .. }) | Kind::StoppedUnit(StoppedUnit { text, .. }) => {
+            (named, text.replace(" \\\n", "\n"))
+        }
         Kind::Credential(it) => (id.into(), it.names.iter().map(|name| format!("valid for {name}\n")).collect()),
         Kind::Images(it) => (name.into(), it.images.iter().map(|image| image.names.join(" as ") + "\n").collect()),
         Kind::Sysctl(it) => (named, format!("{}\n", it.value)),

@@ -2,12 +2,14 @@
 
 mod chore;
 mod diff;
+mod etcd;
 mod expiry;
 mod notes;
 mod objects;
 mod preview;
 mod status;
 
+pub use etcd::*;
 pub use expiry::*;
 pub use preview::*;
 use serde::{Deserialize, Serialize};

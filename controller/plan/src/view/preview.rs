@@ -96,6 +96,10 @@ pub struct Change {
 pub enum ChangeKind {
     Install,
     Update,
+    /// The three passes of a restore.
+    Stop,
+    Restore,
+    Start,
     Remove,
     /// A task, and no step.
     Run,
@@ -134,6 +138,7 @@ impl Preview {
             preview.warnings.extend(render::single_coredns(spec, &observed.ledger));
             preview.warnings.extend(render::renewal_restarts(spec));
         }
+        preview.note_restore(plans);
         preview.warnings.extend(super::notes::on_hosts(plans, observed));
         preview
     }

@@ -26,6 +26,8 @@ pub struct Status {
     pub certificates_expire: Option<i64>,
     /// Nodes that are taking up new certificates, or should have. The rollout does not depend on them.
     pub renewals: BTreeMap<NodeName, Blocker>,
+    #[serde(default)]
+    pub etcd: super::EtcdStatus,
     /// Whether each cluster step is healthy.
     pub steps: BTreeMap<String, bool>,
     pub waiting: Vec<Wait>,
@@ -133,6 +135,7 @@ impl Status {
             failure: halted_by.or(rollout.undoing.as_ref()).cloned(),
             certificates_expire: observed.reports.values().map(|it| it.expires).filter(|&it| it > 0).min(),
             renewals: BTreeMap::new(),
+            etcd: super::EtcdStatus::new(observed),
             steps: observed.applied.iter().map(|(name, applied)| (name.clone(), applied.healthy)).collect(),
             waiting: waiting.get(&Target::Cluster).cloned().unwrap_or_default(),
             nodes: names.into_iter().map(node).collect(),

@@ -19,6 +19,7 @@ mod random;
 mod refusals;
 mod rendering;
 mod renewal;
+mod restore;
 mod rollouts;
 mod upstream;
 mod world;

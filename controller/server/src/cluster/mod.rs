@@ -40,6 +40,8 @@ pub struct Cluster {
     pub state: Mutex<State>,
     pub sessions: Sessions,
     pub transfers: Transfers,
+    /// Held while a snapshot of etcd is being written.
+    pub shelving: Mutex<()>,
     /// Something was observed, so `advance` should look again.
     pub wake: Notify,
     /// `advance` has looked.
@@ -66,6 +68,7 @@ impl Cluster {
             shared: shared.clone(),
             sessions: Sessions::default(),
             transfers: Transfers::default(),
+            shelving: Mutex::default(),
             wake: Notify::new(),
             advanced: watch::Sender::default(),
             peers: watch::Sender::default(),
@@ -77,6 +80,7 @@ impl Cluster {
         tokio::spawn(cluster.clone().run());
         tokio::spawn(cluster.clone().keep_bindings());
         tokio::spawn(errand::watch_nodes(cluster.clone()));
+        tokio::spawn(crate::etcd::watch(cluster.clone()));
         Ok(cluster)
     }
 

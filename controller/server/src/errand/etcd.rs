@@ -1,15 +1,13 @@
 //! The few calls that the controller makes on etcd, with only the fields of them that it reads.
 
-use std::{io::Write, sync::Arc};
+use std::{collections::BTreeSet, io::Write, sync::Arc};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use http::uri::PathAndQuery;
-use sha2::{Digest as _, Sha256};
 use tokio::task::block_in_place;
 use tonic::{Request, client::Grpc, transport::Channel};
 use tonic_prost::ProstCodec;
-use towline_common::durable;
-use towline_plan::{advance::Found, render};
+use towline_plan::view::{Alarm, MemberAnswer};
 use towline_proto::{Empty, NodeName};
 
 use crate::{
@@ -21,6 +19,16 @@ use crate::{
 struct RangeRequest {
     #[prost(bytes, tag = "1")]
     key: Vec<u8>,
+    #[prost(bytes, tag = "2")]
+    range_end: Vec<u8>,
+    #[prost(bool, tag = "9")]
+    count_only: bool,
+}
+
+#[derive(prost::Message)]
+struct RangeResponse {
+    #[prost(uint64, tag = "4")]
+    count: u64,
 }
 
 #[derive(prost::Message)]
@@ -30,17 +38,63 @@ struct ResponseHeader {
 }
 
 #[derive(prost::Message)]
-struct StatusResponse {
+pub struct StatusResponse {
     #[prost(message, tag = "1")]
     header: Option<ResponseHeader>,
+    #[prost(string, tag = "2")]
+    pub version: String,
+    #[prost(uint64, tag = "3")]
+    pub db_size: u64,
     #[prost(uint64, tag = "4")]
     leader: u64,
+    /// Among them each of the cluster's alarms, as `memberID:123 alarm:NOSPACE`.
+    #[prost(string, repeated, tag = "8")]
+    errors: Vec<String>,
+    #[prost(uint64, tag = "9")]
+    db_size_in_use: u64,
+    #[prost(bool, tag = "10")]
+    is_learner: bool,
 }
 
 #[derive(prost::Message)]
 struct SnapshotResponse {
     #[prost(bytes, tag = "3")]
     blob: Vec<u8>,
+}
+
+impl StatusResponse {
+    fn id(&self) -> u64 {
+        self.header.as_ref().map_or(0, |header| header.member_id)
+    }
+
+    /// The whole cluster's.
+    pub fn alarms(&self) -> BTreeSet<Alarm> {
+        self.errors.iter().filter_map(|error| alarm(error)).collect()
+    }
+
+    pub fn answer(&self) -> MemberAnswer {
+        let own = format!("memberID:{}", self.id());
+        let own = self.errors.iter().filter(|error| error.split_whitespace().any(|word| word == own));
+        let role = match self.leader {
+            _ if self.is_learner => "learner",
+            0 => "leaderless",
+            leader if leader == self.id() => "leader",
+            _ => "follower",
+        };
+        MemberAnswer {
+            id: format!("{:x}", self.id()),
+            role: role.into(),
+            version: self.version.clone(),
+            bytes: self.db_size,
+            bytes_in_use: self.db_size_in_use,
+            alarms: own.filter_map(|error| alarm(error)).collect(),
+        }
+    }
+}
+
+fn alarm(error: &str) -> Option<Alarm> {
+    let known = [("alarm:NOSPACE", Alarm::NoSpace), ("alarm:CORRUPT", Alarm::Corrupt)];
+    known.into_iter().find(|(text, _)| error.contains(text)).map(|(_, alarm)| alarm)
 }
 
 pub struct Member(Grpc<Channel>);
@@ -50,7 +104,7 @@ impl Member {
         Self(Grpc::new(tunnel::channel(cluster, Service::Etcd, Some(node.clone()))))
     }
 
-    async fn call<T: prost::Message + Default + 'static>(
+    pub(crate) async fn call<T: prost::Message + Default + 'static>(
         &mut self,
         method: &'static str,
         request: impl prost::Message + 'static,
@@ -61,38 +115,34 @@ impl Member {
         Ok(response.await?.into_inner())
     }
 
-    /// Fails unless a linearizable read through this member succeeds, which takes a quorum and a member that has
-    /// caught up with it.
-    pub async fn leads(mut self) -> Result<bool> {
-        let read = RangeRequest { key: b"health".into() };
-        self.call::<Empty>("/etcdserverpb.KV/Range", read).await?.message().await?.context("etcd sent no answer")?;
-        let status = self.call::<StatusResponse>("/etcdserverpb.Maintenance/Status", Empty {}).await?.message().await?;
-        Ok(status.is_some_and(|status| status.header.is_some_and(|header| header.member_id == status.leader)))
+    /// The read is linearizable, so it takes a quorum and a member that has caught up with it.
+    async fn count(&mut self, from: &str, until: &str) -> Result<u64> {
+        let read = RangeRequest { key: from.into(), range_end: until.into(), count_only: true };
+        let answer = self.call::<RangeResponse>("/etcdserverpb.KV/Range", read).await?.message().await?;
+        Ok(answer.context("etcd sent no answer")?.count)
     }
-}
 
-/// Saves a snapshot in the controller's data directory, once its trailing SHA-256 has matched.
-pub async fn snapshot(cluster: &Arc<Cluster>, plan: u64) -> Result<Found> {
-    let node =
-        fastrand::choice(cluster.state.lock().await.serving(render::ETCD)).context("no member of etcd is healthy")?;
-    let directory = cluster.shared.data_dir.join("snapshots").join(&*cluster.name);
-    durable::create_dirs(&directory, 0o700)?;
-    let mut file = tempfile::NamedTempFile::new_in(&directory)?;
-    let mut chunks =
-        Member::on(cluster, &node).call::<SnapshotResponse>("/etcdserverpb.Maintenance/Snapshot", Empty {}).await?;
-    // The last message is the digest of all before it.
-    let (mut hasher, mut last) = (Sha256::new(), Vec::new());
-    while let Some(SnapshotResponse { blob }) = chunks.message().await? {
-        block_in_place(|| file.write_all(&blob))?;
-        hasher.update(std::mem::replace(&mut last, blob));
+    /// Without Events, which come and go in floods.
+    pub async fn objects(&mut self) -> Result<u64> {
+        Ok(self.count("\0", "/registry/events/").await? + self.count("/registry/events0", "\0").await?)
     }
-    ensure!(hasher.finalize()[..] == last, "the snapshot from {node} does not match its own digest");
-    let path = directory.join(format!("before-plan-{plan}.db"));
-    block_in_place(|| {
-        file.as_file().sync_all()?;
-        file.persist(&path)?;
-        durable::sync(&directory)
-    })?;
-    tracing::info!("{}: saved a snapshot of etcd as {}", cluster.name, path.display());
-    Ok(Found::Done)
+
+    /// It needs no quorum.
+    pub async fn status(&mut self) -> Result<StatusResponse> {
+        self.call("/etcdserverpb.Maintenance/Status", Empty {}).await?.message().await?.context("etcd sent no answer")
+    }
+
+    /// Fails unless the member serves.
+    pub async fn leads(mut self) -> Result<bool> {
+        self.count("health", "").await?;
+        self.status().await.map(|status| status.id() == status.leader)
+    }
+
+    pub async fn snapshot(&mut self, out: &mut (impl Write + Send)) -> Result<()> {
+        let mut chunks = self.call::<SnapshotResponse>("/etcdserverpb.Maintenance/Snapshot", Empty {}).await?;
+        while let Some(SnapshotResponse { blob }) = chunks.message().await? {
+            block_in_place(|| out.write_all(&blob))?;
+        }
+        Ok(())
+    }
 }

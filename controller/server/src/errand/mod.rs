@@ -15,12 +15,14 @@ mod watch;
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
+pub use etcd::{Member, StatusResponse};
 use futures_util::future::try_join_all;
 use towline_common::backoff::jitter;
 use towline_plan::{
     Inputs,
     advance::{Errand, Found, Phase},
     preflight,
+    snapshot::Cause,
 };
 use towline_proto::{Digest, NodeRecord, SealedStep, resource::Kind};
 pub use watch::watch_nodes;
@@ -36,6 +38,7 @@ const APPLY_TIMEOUT: Duration = Duration::from_secs(180);
 pub async fn run(cluster: &Arc<Cluster>, errand: &Errand, age: Duration) -> Found {
     let limit = match errand {
         Errand::Fetch { .. } | Errand::Snapshot { .. } | Errand::Repair { .. } => Duration::MAX,
+        Errand::VerifySnapshot { .. } => Duration::MAX,
         Errand::Apply { .. } | Errand::Prune { .. } => APPLY_TIMEOUT,
         _ => TIMEOUT,
     };
@@ -50,7 +53,7 @@ pub async fn run(cluster: &Arc<Cluster>, errand: &Errand, age: Duration) -> Foun
 pub fn pause(errand: &Errand, age: Duration) -> Duration {
     let shortest = match errand {
         Errand::Fetch { .. } | Errand::Survey { .. } | Errand::Snapshot { .. } => Duration::from_secs(3),
-        Errand::Repair { .. } => Duration::from_secs(3),
+        Errand::Repair { .. } | Errand::VerifySnapshot { .. } => Duration::from_secs(3),
         Errand::Members { .. } | Errand::Rehearse { .. } => Duration::from_millis(500),
         _ => Duration::from_millis(150),
     };
@@ -92,7 +95,8 @@ async fn attempt(cluster: &Arc<Cluster>, errand: &Errand, age: Duration) -> Resu
         Errand::Repair { step: digest } => objects::repair(cluster, &*step(cluster, digest).await?).await,
         Errand::Probe { step: digest } => objects::probe(cluster, &*step(cluster, digest).await?).await,
         Errand::Members { tier, nodes } => Ok(members::check(cluster, *tier, nodes).await),
-        Errand::Snapshot { plan } => etcd::snapshot(cluster, *plan).await,
+        Errand::Snapshot { plan } => cluster.take_snapshot(Cause::BeforePlan(*plan), false).await.map(|_| Found::Done),
+        Errand::VerifySnapshot { name, sha256 } => cluster.verify_snapshot(name, *sha256).await,
         Errand::Turn { node, turn, phase } => {
             let (inputs, plan) = active(cluster).await?;
             let rollout = &inputs.spec.rollout;

@@ -144,6 +144,9 @@ impl Node {
     }
 
     async fn download(self, DownloadRequest { sha256, offset }: DownloadRequest) -> Result<Messages<Chunk>> {
+        if let Some(snapshot) = self.cluster.permitted_snapshot(&self.name, &sha256).await? {
+            return Ok(super::etcd::send(snapshot));
+        }
         let (digest, blob) = self.wanted(&sha256).await?;
         self.obtain(digest, blob.as_ref()).await?;
         let chunks = self.cluster.shared.artifacts.read(digest, offset)?;

@@ -2,6 +2,7 @@
 
 mod agent;
 mod enrolment;
+mod etcd;
 mod operator;
 
 use std::sync::Arc;

@@ -36,6 +36,7 @@ pub fn authorise(request: Request<()>) -> Result<Request<()>, Status> {
 
 #[tonic::async_trait]
 impl Operator for Controller {
+    type GetSnapshotStream = Messages<Chunk>;
     type WatchStream = Messages<Document>;
     type BackupStream = Messages<Chunk>;
 
@@ -72,6 +73,18 @@ impl Operator for Controller {
 
     async fn revoke_token(&self, request: Request<TokenRef>) -> Answer<Empty> {
         answer(revoke_token(self, &request.get_ref().id).await)
+    }
+
+    async fn etcd(&self, request: Request<towline_proto::EtcdRequest>) -> Answer<Document> {
+        answer(super::etcd::ask(self, request.into_inner()).await)
+    }
+
+    async fn get_snapshot(&self, request: Request<towline_proto::SnapshotRef>) -> Answer<Messages<Chunk>> {
+        answer(super::etcd::get(self, request.into_inner()))
+    }
+
+    async fn put_snapshot(&self, request: Request<Streaming<Chunk>>) -> Answer<Document> {
+        answer(super::etcd::put(self, request).await)
     }
 
     async fn import_bundle(&self, request: Request<Streaming<Chunk>>) -> Answer<Document> {
@@ -137,7 +150,7 @@ impl Operator for Controller {
     }
 }
 
-fn document(value: &impl Serialize) -> Result<Document> {
+pub(super) fn document(value: &impl Serialize) -> Result<Document> {
     Ok(Document { json: serde_json::to_vec(value)? })
 }
 

@@ -35,6 +35,9 @@ pub struct Host {
     pub boots: u32,
     /// Its task has taken its power. The test brings it back.
     pub rebooting: bool,
+    pub stopped: BTreeSet<String>,
+    /// The ids of the permits under which it has restored a snapshot.
+    pub restored: Vec<String>,
     staged: BTreeSet<String>,
 }
 
@@ -58,6 +61,7 @@ impl Host {
     pub fn runs(&self, step: &str) -> bool {
         self.records
             .get(step)
+            .filter(|_| !self.stopped.contains(step))
             .is_some_and(|it| !it.running.is_empty() && it.intent.as_ref().is_none_or(|it| !it.restart))
     }
 
@@ -107,8 +111,9 @@ impl Host {
             };
             let may_begin = || observed.step(&slot.digest).unwrap().needs.iter().all(settled);
             let record = self.records.entry(name.clone()).or_default();
-            let sick = self.sick == Some(name);
             let ends_run = self.report.stale.get(name) == Some(&slot.ends_run);
+            let stops = observed.step(&slot.digest).unwrap().is_stopped();
+            let (sick, cut_off) = (self.sick == Some(name) && !stops, |step| cut_off(step) && !stops);
             let state = if record.latch.as_ref().is_some_and(|it| same(it, slot)) {
                 if sick { StepState::Failed } else { StepState::Reverted }
             } else if record.intent.as_ref().is_some_and(|it| same(it, slot)) {
@@ -119,10 +124,19 @@ impl Host {
                 (record.intent, record.latch) = (Some(slot.clone()), None);
                 self.report.stale.retain(|step, _| step != name || !slot.restart);
                 self.restarts.extend((slot.restart && !record.running.is_empty()).then(|| name.clone()));
+                if let Some(permit) =
+                    slot.permit.as_ref().filter(|it| it.restore.is_some() && !self.restored.contains(&it.id))
+                {
+                    self.restored.push(permit.id.clone());
+                    self.sick.take_if(|sick| sick == name);
+                }
                 StepState::Starting
             } else {
                 StepState::Blocked
             };
+            let is_stopped = observed.step(&record.running).is_some_and(|it| it.is_stopped());
+            _ = if is_stopped { self.stopped.insert(name.clone()) } else { self.stopped.remove(name) };
+            let state = if is_stopped && state == StepState::Healthy { StepState::Stopped } else { state };
             let trouble = (state != StepState::Healthy)
                 .then(|| Trouble { error: format!("{name} is {state:?}"), ..Trouble::default() });
             let (running, digest, attempt) = (record.running.clone(), slot.digest.clone(), slot.attempt);

@@ -32,6 +32,10 @@ impl World {
         let pending = |reason: &str| Found::Pending(reason.into());
         match errand {
             Errand::Fetch { .. } => Found::Done,
+            Errand::VerifySnapshot { sha256, .. } if *sha256 == towline_proto::Digest::of("damaged") => {
+                Found::Failed("the snapshot is damaged".into())
+            }
+            Errand::VerifySnapshot { .. } => Found::Done,
             Errand::Survey { node, .. } => Found::Facts(self.survey(node).into()),
             Errand::Members { tier, nodes } => {
                 let step = if *tier == Tier::Etcd { ETCD } else { APISERVER };

@@ -30,6 +30,8 @@ impl World {
     /// `floors` are those that were stored before this decision.
     pub(super) fn check_action(&mut self, action: &Action, floors: &BTreeMap<Tier, Floor>) {
         match action {
+            // A restore founds etcd anew, and has its snapshot already.
+            Action::Amend(_) if matches!(self.plans().active.header.amendments[..], [Amendment::Data(_), ..]) => {}
             Action::Amend(Amendment::Etcd(_)) => assert_eq!(self.observed.ledger.etcd, None, "etcd is founded twice"),
             Action::Amend(Amendment::Floor(tier, new)) if floors.contains_key(tier) => {
                 assert_eq!(new.minor, floors[tier].minor + 1, "a floor rises by one");
@@ -45,6 +47,10 @@ impl World {
         assert!(new.assignment == old.assignment || new.assignment.order > old.assignment.order);
         for (step, slot) in &new.assignment.steps {
             let was = old.assignment.steps.get(step);
+            // A restore needs no grants. Its own tests say what holds in their place.
+            if was.into_iter().chain([slot]).any(|it| self.observed.step(&it.digest).unwrap().is_stopped()) {
+                continue;
+            }
             if slot.permit.is_some() && was.is_none_or(|it| it.permit != slot.permit) {
                 assert!(self.permitted.insert(name.clone()), "{name} gets a second permit");
             }
