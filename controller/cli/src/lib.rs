@@ -58,6 +58,9 @@ enum Command {
     Etcd(etcd::Command),
     /// Follow or steer a rollout
     Rollout(rollout::Args),
+    /// Remove or replace a node
+    #[command(subcommand)]
+    Node(node::Command),
     /// List a cluster's plans
     History(status::Args),
     /// Return to an earlier plan
@@ -108,6 +111,7 @@ async fn run(Cli { credentials, command }: Cli) -> Result<()> {
         Command::Check(args) => check::run(client, args).await,
         Command::Etcd(command) => etcd::run(client, command).await,
         Command::Rollout(args) => rollout::run(client, args).await,
+        Command::Node(command) => node::run(client, command).await,
         Command::History(args) => status::history(client, args).await,
         Command::Rollback(args) => change::rollback(client, args).await,
         Command::Bundle(args) => bundle::run(client, args).await,

@@ -40,6 +40,10 @@ struct ScopeArgs {
     /// Change only these nodes and groups
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     limit: Vec<String>,
+    /// Revoke the nodes that the spec drops and that cannot be reached, with no drain
+    #[arg(long)]
+    #[serde(default)]
+    force: bool,
 }
 
 #[derive(clap::Args)]
@@ -62,7 +66,7 @@ pub struct ApplyArgs {
     #[command(flatten)]
     scope: ScopeArgs,
     /// Apply a plan that `towline plan --out` saved, unless it has gone stale
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["file", "only", "limit"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["file", "only", "limit", "force"])]
     plan: Option<PathBuf>,
     /// Stop while all can still be rolled back, until `towline rollout resume`
     #[arg(long)]
@@ -78,6 +82,9 @@ pub struct RollbackArgs {
     plan: Option<u64>,
     #[command(flatten)]
     cluster: ClusterArg,
+    /// Revoke the nodes that the plan lacks and that cannot be reached, with no drain
+    #[arg(long)]
+    force: bool,
     #[command(flatten)]
     publish: PublishArgs,
 }
@@ -146,13 +153,14 @@ impl From<Proposal> for Change {
 }
 
 impl Change {
-    async fn of(client: &mut Client, file: &SpecFile, ScopeArgs { only, limit }: ScopeArgs) -> Result<Self> {
+    async fn of(client: &mut Client, file: &SpecFile, ScopeArgs { only, limit, force }: ScopeArgs) -> Result<Self> {
         let loaded = crate::openstack::load(file)?;
         let mut proposal = Proposal {
             goal: Some(Goal::Spec(serde_json::to_vec(&loaded.spec)?)),
             secrets: loaded.secrets,
             only,
             limit,
+            force,
             pins: Vec::new(),
         };
         let is_ours = loaded.spec.downloads.by == Downloader::Operator;
@@ -214,11 +222,11 @@ pub async fn apply(client: &mut Client, args: ApplyArgs) -> Result<()> {
 
 pub async fn rollback(client: &mut Client, args: RollbackArgs) -> Result<()> {
     let goal = Goal::Rollback(Rollback { cluster: Some(args.cluster.reference()), plan: args.plan.unwrap_or(0) });
-    publish(client, &Proposal { goal: Some(goal), ..Proposal::default() }.into(), &args.publish).await
+    publish(client, &Proposal { goal: Some(goal), force: args.force, ..Proposal::default() }.into(), &args.publish)
+        .await
 }
 
 /// Previews a procedure, and publishes and follows it as `apply` does. `secrets` are what the operator brings to it.
-#[allow(dead_code)]
 pub async fn order(
     client: &mut Client,
     procedure: &Procedure,

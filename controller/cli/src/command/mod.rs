@@ -8,6 +8,7 @@ pub mod check;
 pub mod etcd;
 mod follow;
 pub mod kubeconfig;
+pub mod node;
 pub mod relocate;
 pub mod rollout;
 pub mod serve;

@@ -80,6 +80,7 @@ fn group(group: &Group, lines: &mut Vec<String>) {
             (ChangeKind::Stop, _) => ('-', "stop"),
             (ChangeKind::Restore, _) => ('~', "set its data aside, and take the snapshot's"),
             (ChangeKind::Start, _) => ('+', "start"),
+            (ChangeKind::Remove, Cost::Drain) => ('-', "drain, then remove"),
             (ChangeKind::Remove, _) => ('-', "remove"),
             (ChangeKind::Run, Cost::Drain) => ('>', "drain, then once"),
             (ChangeKind::Run, _) => ('>', "once"),

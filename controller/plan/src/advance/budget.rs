@@ -1,6 +1,7 @@
 //! How much may be disrupted at once. Nodes that are already down count against every budget.
 
 use std::{
+    borrow::Cow,
     collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
@@ -26,6 +27,8 @@ struct Pool {
 pub(super) struct Budget {
     /// Why no disruption can be judged yet.
     unknown: Option<Blocker>,
+    /// Why no healthy member can be spared.
+    short: Option<Blocker>,
     pools: Vec<Pool>,
     /// The pools that each node is in.
     membership: BTreeMap<NodeName, Vec<usize>>,
@@ -37,6 +40,21 @@ pub(super) struct Budget {
     /// Members that hold no grant, but whose agents may yet restart them.
     undecided: Vec<NodeName>,
     one_at_a_time: bool,
+}
+
+impl<'a> Engine<'a> {
+    /// The members that serve, and etcd's leader. Reports can be seconds old, so the members themselves are asked.
+    pub(super) fn serving(
+        &mut self,
+        tier: Tier,
+        nodes: BTreeSet<NodeName>,
+    ) -> Result<(&'a BTreeSet<NodeName>, Option<&'a NodeName>), Blocker> {
+        let finding = self.ask(Errand::Members { tier, nodes });
+        match finding.filter(|it| self.now.monotonic.saturating_sub(it.at) < FRESH).map(|it| &it.result) {
+            Some(Found::Members { up, leader }) => Ok((up, leader.as_ref())),
+            _ => Err(Urgency::Working.because("checking that the other members serve")),
+        }
+    }
 }
 
 impl Budget {
@@ -75,15 +93,16 @@ impl Budget {
         let said_down: BTreeSet<_> = nodes.iter().filter(says_down).map(|node| node.name.clone()).collect();
         let mut unavailable = said_down.clone();
         if holds_data(tier) {
-            // Reports can be seconds old, so the members themselves are asked.
-            let finding = engine.ask(Errand::Members { tier, nodes: members.clone() });
-            let fresh = finding.filter(|it| engine.now.monotonic.saturating_sub(it.at) < FRESH);
-            let Some(Found::Members { up, leader }) = fresh.map(|it| &it.result) else {
-                self.unknown = Some(Urgency::Working.because("checking that the other members serve"));
-                return;
+            let (up, leader) = match engine.serving(tier, members.clone()) {
+                Ok(answer) => answer,
+                Err(blocker) => return self.unknown = Some(blocker),
             };
             unavailable = &members - up;
-            self.last.extend(leader.clone());
+            self.last.extend(leader.cloned());
+            // Those that are taken off serve while the ones that stay restart.
+            let going = nodes.iter().filter(|node| node.changes_in(tier).any(|change| change.to.is_none()));
+            self.last.extend(going.map(|node| node.name.clone()));
+            self.short = engine.etcd_is_short().filter(|_| tier == Tier::Etcd);
         }
         self.down = &unavailable & &said_down;
         // As with a grant, a skip frees the place only where no data is at stake.
@@ -118,8 +137,9 @@ impl Budget {
         }
         let mut pools: BTreeMap<String, (spec::Limit, Vec<&NodeName>)> = BTreeMap::new();
         for node in nodes {
-            let (role, object) =
-                (observed.ledger.role(spec, node.name).unwrap_or_default(), observed.kube_node(node.name));
+            let role = observed.ledger.role(spec, node.name);
+            let role = role.or(observed.ledger.entry(spec, node.name).map(Cow::Borrowed)).unwrap_or_default();
+            let object = observed.kube_node(node.name);
             let mut join = |name, limit| pools.entry(name).or_insert((limit, Vec::new())).1.push(node.name);
             join("the cluster (rollout.maxUnavailable)".into(), spec.rollout.max_unavailable);
             for (group, limit) in role.groups.iter().filter_map(|it| Some((it, spec.groups.get(it)?.max_unavailable?)))
@@ -161,6 +181,7 @@ impl Budget {
         if self.down.contains(node.name) {
             return Ok(());
         }
+        self.short.clone().map_or(Ok(()), Err)?;
         for pool in self.membership.get(node.name).into_iter().flatten().map(|&index| &self.pools[index]) {
             if pool.unavailable.len() - usize::from(pool.unavailable.contains(node.name)) >= pool.limit {
                 let down: Vec<_> = pool.down.iter().filter(|&it| it != node.name).take(3).map(|it| &**it).collect();

@@ -19,6 +19,7 @@ impl Engine<'_> {
     pub(super) fn has_cluster_step(&self, name: &str) -> bool {
         let step = self.plan.targets.get(&Target::Cluster).and_then(|steps| steps.get(name));
         match step.and_then(|step| node_of(step)) {
+            Some(node) if self.observed.ledger.turnover.stale_nodes.contains(node) => false,
             Some(node) => self.observed.kube_node(node).is_some_and(|it| it.step.is_some()),
             None => self.observed.applied.get(name).is_some_and(|it| it.healthy || !it.replaces.is_empty()),
         }
@@ -68,6 +69,9 @@ impl Engine<'_> {
 
     /// A Node object says which version it has, so one that was deleted is made again.
     fn converge_node_object(&mut self, step: &SealedStep, node: &str, may_change: bool) -> Result<(), Blocker> {
+        if self.observed.ledger.turnover.stale_nodes.contains(node) || self.observed.ledger.is_leaving(node) {
+            return Ok(());
+        }
         let (found, assigned) =
             (self.observed.kube_node(node).and_then(|it| it.step), self.observed.assigned.get(node));
         let unknown = self.observed.kube.is_none() && assigned.is_some_and(|it| it.confirmed);
@@ -178,7 +182,9 @@ impl Engine<'_> {
             let outdated = node.cost_in(Tier::Node) == Some(Cost::Drain)
                 && self.rollout.state != State::Aborted
                 && !self.skips(node);
-            let errand = if object.cordoned && !keeps_cordon {
+            let errand = if object.step.is_some() && self.has_shed_kubelet(node) {
+                self.delete_node(node.name)
+            } else if object.cordoned && !keeps_cordon {
                 self.require(Errand::Uncordon { node: node.name.clone() }, "uncordoning")
             } else if object.outdated != outdated {
                 self.require(Errand::MarkOutdated { node: node.name.clone(), outdated }, "updating its taints")

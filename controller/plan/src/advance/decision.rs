@@ -37,7 +37,7 @@ impl Observed {
             Action::Assign(node, assigned) => drop(self.assigned.insert(node, assigned)),
             Action::Apply(name, Some(applied)) => drop(self.applied.insert(name, applied)),
             Action::Apply(name, None) => drop(self.applied.remove(&name)),
-            Action::Amend(amendment) => self.ledger.amend(&amendment),
+            Action::Amend(amendment) => self.amend(&amendment),
             Action::Rollout(rollout) => self.rollout = rollout,
         }
     }

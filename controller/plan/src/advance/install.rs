@@ -2,7 +2,7 @@
 
 use std::{cell::LazyCell, collections::BTreeSet};
 
-use towline_proto::{Digest, SealedStep, StepReport, StepState, after, resource::Kind};
+use towline_proto::{Digest, Permit, SealedStep, StepReport, StepState, after, resource::Kind};
 
 use super::{
     Action, Blocker, Engine, Errand, Found, State, Urgency,
@@ -16,10 +16,10 @@ use crate::{
 };
 
 impl<'a> Engine<'a> {
-    /// The nodes that have steps and, unless they have started, have passed their checks.
+    /// The nodes that have steps and, unless they have started, have passed their checks; and those that are leaving.
     pub(super) fn enrolled_nodes(&mut self) -> Vec<Node<'a>> {
-        let (plan, observed, mut nodes) = (self.plan, self.observed, Vec::new());
-        for name in observed.ledger.fleet(plan.spec()) {
+        let (plan, observed, mut nodes) = (self.plan, self.observed, self.leaving_nodes());
+        for name in observed.ledger.fleet(plan.spec()).into_iter().filter(|it| !observed.ledger.is_leaving(it)) {
             let mut node = plan.steps_of(name).map(|steps| Node::new(name, steps, observed));
             let blockers = match &mut node {
                 Some(node) if node.assigned.is_fit_for(plan.header.number) => Vec::new(),
@@ -141,11 +141,11 @@ impl<'a> Engine<'a> {
                 .agent_allows(node, step)
                 .and_then(|()| self.await_own_images(node, step))
                 .and_then(|()| self.may_add(node, step))
-                .and_then(|()| self.may_start(step))
+                .and_then(|()| self.may_start(node, step))
             {
                 Ok(permit) => {
                     let slot = node.assign(&step.name, step.digest(), restart, false);
-                    slot.permit = slot.permit.take().or(permit.filter(|_| !restart).as_ref().map(render::permit));
+                    slot.permit = slot.permit.take().or(permit);
                     self.skew.add(node.name, step);
                     self.first_holders.entry(&step.name).or_insert(node.name);
                 }
@@ -179,8 +179,8 @@ impl<'a> Engine<'a> {
         Err(Urgency::Queued.because(reason))
     }
 
-    /// Returns the etcd cluster to found, for a step that has a data directory to fill.
-    fn may_start(&mut self, step: &SealedStep) -> Result<Option<EtcdCluster>, Blocker> {
+    /// Returns the permit, for a step that has a data directory to fill.
+    fn may_start(&mut self, node: &Node, step: &SealedStep) -> Result<Option<Permit>, Blocker> {
         if self.rollout.state == State::Paused {
             return Err(Urgency::Queued.because("the rollout is paused"));
         }
@@ -199,18 +199,20 @@ impl<'a> Engine<'a> {
         if let Some(conflict) = self.skew.conflict(step) {
             return Err(Urgency::Queued.because(conflict));
         }
-        let founding =
-            step.kinds().any(|kind| matches!(kind, Kind::DataDirectory(_))).then(|| self.etcd_cluster()).transpose()?;
+        self.awaits_voters(step)?;
+        let is_empty = node.assigned.digest(&step.name).is_none();
+        let fills = is_empty && step.kinds().any(|kind| matches!(kind, Kind::DataDirectory(_)));
+        let permit = fills.then(|| self.permit(node)).transpose()?;
         self.clear_floor(step, true)?;
-        Ok(founding)
+        Ok(permit)
     }
 
-    fn etcd_cluster(&mut self) -> Result<EtcdCluster, Blocker> {
+    fn permit(&mut self, node: &Node) -> Result<Permit, Blocker> {
         let (ledger, spec) = (&self.observed.ledger, self.plan.spec());
         if let Some(cluster) = &ledger.etcd {
-            return Ok(cluster.clone());
+            return if ledger.is_voter(node.name) { Ok(render::permit(cluster)) } else { self.learner_permit(node) };
         }
-        // Its members are fixed from here on, so every one of them must be fit to start.
+        // The founders are fixed from here on, so every one of them must be fit to start.
         let unfit = |name| self.observed.assigned.get(name).is_none_or(|it| !it.is_fit_for(self.rollout.plan));
         let members = ledger.etcd_members(spec).unwrap_or_default();
         if let Some(name) = members.keys().find(|&name| unfit(name)) {
@@ -228,7 +230,7 @@ impl<'a> Engine<'a> {
 
     /// Notes that a node has all that it was assigned, or says what it still lacks.
     pub(super) fn confirm(&mut self, node: &mut Node) {
-        if node.assigned.confirmed || !node.assigned.is_started() {
+        if node.assigned.confirmed || !node.assigned.is_started() || self.observed.ledger.is_leaving(node.name) {
             return;
         }
         let assignment = &node.assigned.assignment;
@@ -274,7 +276,9 @@ impl<'a> Engine<'a> {
 }
 
 pub(super) fn disconnected() -> Blocker {
-    Urgency::Stalled.because("its agent is not connected").next("see `systemctl status towline-agent` there")
+    Urgency::Stalled
+        .because("its agent is not connected")
+        .next("see `systemctl status towline-agent` there; if the host is gone or was reset, see `towline node --help`")
 }
 
 pub(super) fn progress(answer: Option<&StepReport>) -> Blocker {

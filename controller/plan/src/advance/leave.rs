@@ -7,7 +7,6 @@ use super::{Action, Assigned, Blocker, Engine, Urgency, install::disconnected};
 impl Engine<'_> {
     /// Has a host cleaned, and says why it is not yet. Its key must be revoked only afterwards, or it could not answer.
     /// The node must be none of this pass's `nodes`, since this writes its assignment.
-    #[allow(dead_code)]
     pub(super) fn clean_host(&mut self, name: &NodeName) -> Result<(), Blocker> {
         let report = self.observed.reports.get(name).ok_or_else(disconnected)?;
         let stored = self.observed.assigned.get(name).cloned().unwrap_or_default();

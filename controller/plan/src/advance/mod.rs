@@ -10,6 +10,7 @@ mod budget;
 mod chore;
 mod cluster;
 mod decision;
+mod depart;
 mod downtime;
 mod freeze;
 mod grant;
@@ -18,6 +19,7 @@ mod install;
 mod leave;
 mod node;
 mod observed;
+mod quorum;
 mod renew;
 mod retry;
 mod stored;
@@ -32,6 +34,7 @@ pub use agent::Agent;
 pub use decision::*;
 pub use node::{Change, changes};
 pub use observed::*;
+pub use quorum::Job;
 pub use renew::Renewal;
 pub use stored::*;
 
@@ -51,8 +54,12 @@ pub fn advance(plans: &Plans, observed: &Observed, now: Now) -> Decision {
     if let Some(restoring) = &observed.ledger.data.restore {
         return engine.hold_still(restoring);
     }
+    if engine.forget_missing() {
+        return engine.finish(Vec::new());
+    }
     let mut nodes = engine.enrolled_nodes();
     nodes.iter_mut().for_each(|node| engine.start_stopped(node));
+    engine.hold_back(&mut nodes);
     engine.stage(&mut nodes);
     engine.load_images(&mut nodes);
     for node in &mut nodes {
@@ -63,14 +70,15 @@ pub fn advance(plans: &Plans, observed: &Observed, now: Now) -> Decision {
     engine.continue_renewals(&mut nodes);
     let nodes_done = engine.grant_turns(&mut nodes);
     engine.grant_renewals(&mut nodes);
+    engine.turn_over(&nodes);
     for node in &mut nodes {
         engine.confirm(node);
     }
     let cluster_done = engine.converge_cluster(nodes_done);
     engine.tidy_node_objects(&nodes);
     engine.steer_daemon_set(&nodes);
-    let confirmed =
-        nodes.iter().all(|node| node.assigned.confirmed || !node.assigned.is_started() || engine.skips(node));
+    let mut staying = nodes.iter().filter(|node| !observed.ledger.is_leaving(node.name));
+    let confirmed = staying.all(|node| node.assigned.confirmed || !node.assigned.is_started() || engine.skips(node));
     engine.conclude(&nodes, nodes_done && cluster_done && confirmed && !engine.unstarted);
     engine.finish(nodes)
 }

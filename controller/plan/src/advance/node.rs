@@ -53,6 +53,7 @@ pub fn changes<'a>(
         let mut transition = match to {
             Some(to) if to.digest() == from.digest() && !(failed && running.is_some()) => return None,
             Some(to) => transition(from, to),
+            None if name == render::KUBELET => Transition { cost: Cost::Drain, one_way: false },
             None => Transition { cost: Cost::Restart, one_way: false },
         };
         if let Some((running, to)) = running.zip(to) {

@@ -138,6 +138,7 @@ pub enum Errand {
         node: NodeName,
         leaves: bool,
     },
+    Turnover(super::Job),
     Uncordon {
         node: NodeName,
     },
@@ -169,6 +170,10 @@ pub enum Found {
     /// It was refused, and why. It is still tried again.
     Failed(String),
     Facts(Box<Surveyed>),
+    Seated {
+        votes: bool,
+    },
+    Admitted(crate::render::Admission),
     Members {
         up: BTreeSet<NodeName>,
         leader: Option<NodeName>,

@@ -16,6 +16,7 @@ pub enum Amendment {
     /// Revokes the role's kubeconfigs of earlier generations.
     Role(super::Role, u64),
     Keys(Box<Keys>),
+    Turnover(super::Move),
 }
 
 impl Ledger {
@@ -23,8 +24,9 @@ impl Ledger {
         match amendment {
             Amendment::Adopting(adopting) => self.record_adoption(adopting),
             Amendment::Data(data) => self.data = (**data).clone(),
-            Amendment::Etcd(cluster) => self.etcd = Some(cluster.clone()),
             Amendment::Role(role, generation) => self.roles.raise(*role, *generation),
+            Amendment::Etcd(cluster) => self.set_etcd(cluster),
+            Amendment::Turnover(change) => self.make_move(change),
             Amendment::Floor(tier, floor) => _ = self.floors.insert(*tier, *floor),
             Amendment::Keys(keys) => self.keys = (**keys).clone(),
         }

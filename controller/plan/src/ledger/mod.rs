@@ -6,6 +6,7 @@ mod data;
 mod host;
 mod keys;
 mod roles;
+mod turnover;
 
 use std::{
     borrow::Cow,
@@ -22,6 +23,7 @@ pub use keys::{KeyName, KeySet, Keys};
 pub use roles::{Role, Roles};
 use serde::{Deserialize, Serialize};
 use towline_proto::{Digest, GroupName, NodeName, Tier};
+pub use turnover::{Leaving, Move, Turnover};
 
 use crate::spec::{self, Spec};
 
@@ -30,8 +32,10 @@ pub struct Ledger {
     /// Stored one by one, apart from the rest.
     #[serde(skip)]
     pub nodes: BTreeMap<NodeName, Enrolled>,
-    /// Set once, when the first member is given its permit.
+    /// Set when the first member is given its permit.
     pub etcd: Option<EtcdCluster>,
+    #[serde(default)]
+    pub turnover: Turnover,
     pub keys: Keys,
     #[serde(default)]
     pub data: Data,
@@ -59,9 +63,10 @@ pub struct Enrolled {
     pub originals: Option<Originals>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct EtcdCluster {
     pub token: String,
+    /// The voters, with their peer addresses.
     pub members: BTreeMap<NodeName, Ipv4Addr>,
 }
 
@@ -76,7 +81,7 @@ impl Ledger {
     /// The spec's entry for a node, or what its group token made it.
     pub fn role<'a>(&self, spec: &'a Spec, name: &NodeName) -> Option<Cow<'a, spec::Node>> {
         spec.nodes.get(name).map(Cow::Borrowed).or_else(|| {
-            let pool = self.nodes.get(name)?.pool.clone()?;
+            let pool = self.nodes.get(name).filter(|_| !self.is_leaving(name))?.pool.clone()?;
             let groups = spec::WORKER.parse().into_iter().filter(|worker| *worker != pool).chain([pool.clone()]);
             Some(Cow::Owned(spec::Node { groups: groups.collect(), ..spec::Node::default() }))
         })
@@ -84,21 +89,27 @@ impl Ledger {
 
     /// Every node that the cluster should have, enrolled or not.
     pub fn fleet<'a>(&'a self, spec: &'a Spec) -> BTreeSet<&'a NodeName> {
-        spec.nodes.keys().chain(self.nodes.iter().filter(|(_, it)| it.pool.is_some()).map(|(name, _)| name)).collect()
+        let pooled = self.nodes.iter().filter(|(name, it)| it.pool.is_some() && !self.is_leaving(name));
+        spec.nodes.keys().chain(pooled.map(|(name, _)| name)).collect()
+    }
+
+    /// The spec's entry for a node, or what is kept of the one that it had.
+    pub fn entry<'a>(&'a self, spec: &'a Spec, name: &NodeName) -> Option<&'a spec::Node> {
+        spec.nodes.get(name).or_else(|| Some(&self.turnover.leaving.get(name)?.role))
     }
 
     pub fn address(&self, spec: &Spec, name: &NodeName) -> Option<Ipv4Addr> {
-        spec.nodes.get(name).and_then(|node| node.address).or(self.nodes.get(name).map(|it| it.address))
+        self.entry(spec, name).and_then(|node| node.address).or(self.nodes.get(name).map(|it| it.address))
     }
 
     /// `None` in a single-stack cluster.
     pub fn ipv6_address(&self, spec: &Spec, name: &NodeName) -> Option<Ipv6Addr> {
         spec.network.ipv6?;
         let reported = || self.nodes.get(name)?.host.ipv6.get(&self.address(spec, name)?).copied();
-        spec.nodes.get(name).and_then(|node| node.ipv6_address).or_else(reported)
+        self.entry(spec, name).and_then(|node| node.ipv6_address).or_else(reported)
     }
 
-    /// etcd's members, or one whose address is not known yet.
+    /// The members that the spec asks for, or one whose address is not known yet.
     pub fn etcd_members<'a>(&self, spec: &'a Spec) -> Result<BTreeMap<NodeName, Ipv4Addr>, &'a NodeName> {
         spec.members(spec::ETCD).map(|(name, _)| Ok((name.clone(), self.address(spec, name).ok_or(name)?))).collect()
     }
@@ -118,8 +129,10 @@ impl Ledger {
     /// Whether a pod range is left once every node of the fleet has one, joined or not.
     pub fn has_spare_range(&self, spec: &Spec) -> bool {
         let ranges = 1usize << spec.network.node_prefix.saturating_sub(spec.network.pod_subnet.prefix_len());
-        self.fleet(spec).into_iter().filter(|name| spec.nodes.get(*name).is_none_or(spec::Node::has_kubelet)).count()
-            < ranges
+        let mut holders = self.fleet(spec);
+        holders.retain(|name| spec.nodes.get(*name).is_none_or(spec::Node::has_kubelet));
+        holders.extend(self.nodes.iter().filter(|(_, it)| it.pod_range.is_some()).map(|(name, _)| name));
+        holders.len() < ranges
     }
 
     /// Why a node that is no API server may not have this name or address. Both go into its kubelet's certificate.

@@ -2,6 +2,7 @@
 
 mod adoption;
 mod defrag;
+mod departure;
 mod maintain;
 mod manifests;
 mod network;
@@ -10,12 +11,14 @@ mod refusals;
 mod restore;
 mod scope;
 mod stage;
+mod turnover;
 mod versions;
 
 use std::{borrow::Cow, sync::Arc};
 
 pub use adoption::adopt;
 pub use defrag::Defragmentation;
+pub use departure::Departure;
 pub use maintain::Maintenance;
 pub use procedure::{Procedure, Situation};
 pub use refusals::refusals;
@@ -23,6 +26,7 @@ pub use restore::Restore;
 use scope::ALL_TIERS;
 pub use scope::Scope;
 pub use stage::{Stage, stages};
+pub use turnover::{forget, leave, owes_turnover, with_turnover};
 pub use versions::removed_apis;
 
 use crate::{

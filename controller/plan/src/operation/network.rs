@@ -66,10 +66,13 @@ fn fixed_settings(new: &Network, old: &Network) -> Vec<Fault> {
 
 /// A drain leaves DaemonSets' pods where they are, and they can get another name server only once kubelet has one.
 fn stranded_pods(plan: &Plan, observed: &Observed) -> Option<Fault> {
-    let (name, _) = plan.nodes().filter(|(_, steps)| !steps.contains_key(DNSMASQ)).find(|(name, _)| {
-        let slot = observed.assigned.get(*name).and_then(|it| it.assignment.steps.get(KUBELET));
-        slot.and_then(|slot| observed.step(&slot.digest)).is_some_and(|it| it.needs.iter().any(|it| it == DNSMASQ))
-    })?;
+    let (name, _) = plan
+        .nodes()
+        .filter(|(_, steps)| steps.contains_key(KUBELET) && !steps.contains_key(DNSMASQ))
+        .find(|(name, _)| {
+            let slot = observed.assigned.get(*name).and_then(|it| it.assignment.steps.get(KUBELET));
+            slot.and_then(|slot| observed.step(&slot.digest)).is_some_and(|it| it.needs.iter().any(|it| it == DNSMASQ))
+        })?;
     Some(Fault::new(
         KeyPath::new(["network", "dns", "dnsmasq"]),
         format!("pods on {name} are still told to ask dnsmasq, and would be left with no name server"),

@@ -18,6 +18,8 @@ pub enum Procedure {
     Convert(Vec<towline_proto::NodeName>),
     HandBack(Vec<towline_proto::NodeName>),
     Maintain(super::Maintenance),
+    Remove(super::Departure),
+    Replace(super::Departure),
 }
 
 impl Procedure {
@@ -29,6 +31,8 @@ impl Procedure {
             Self::Convert(nodes) => super::adoption::convert(nodes, at),
             Self::HandBack(nodes) => super::adoption::hand_back(nodes, at),
             Self::Maintain(it) => it.stages(at),
+            Self::Remove(it) => it.removal(at),
+            Self::Replace(it) => it.replacement(at),
         }
     }
 }

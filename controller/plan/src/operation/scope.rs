@@ -1,4 +1,4 @@
-//! `--only` and `--limit`: the part of a change that is wanted now.
+//! `--only`, `--limit` and `--force`: the part of a change that is wanted now.
 
 use std::{collections::BTreeSet, ops::RangeInclusive};
 
@@ -6,12 +6,15 @@ use serde::{Deserialize, Serialize};
 use towline_proto::{SealedStep, Tier};
 
 use crate::{
-    Ledger, Plan, Target,
+    Ledger, Plan,
     advance::Observed,
     spec::{Fault, KeyPath},
 };
 
 pub(super) const ALL_TIERS: RangeInclusive<Tier> = Tier::Agent..=Tier::Cluster;
+
+/// For a pass that changes only the ledger.
+pub(super) const NO_TIERS: RangeInclusive<Tier> = Tier::Cluster..=Tier::Agent;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Scope {
@@ -19,6 +22,8 @@ pub struct Scope {
     pub only: BTreeSet<String>,
     /// Nodes and groups. Empty for all.
     pub limit: BTreeSet<String>,
+    /// Go on without the nodes that are dropped and cannot be reached.
+    pub force: bool,
 }
 
 /// `controllerManager`, `kube-controller-manager` and `controller_manager` are one component, and `node` stands for
@@ -34,7 +39,7 @@ impl Scope {
     }
 
     /// Puts back `before`'s steps wherever they are outside the scope, or outside `tiers`. A node that has
-    /// not started yet has nothing to keep, and gets the whole plan.
+    /// not started yet has nothing to keep, and gets the whole plan. Nothing is kept for a node that the plan drops.
     pub(super) fn confine(&self, plan: &mut Plan, before: &Plan, tiers: &RangeInclusive<Tier>, observed: &Observed) {
         let only: BTreeSet<_> = self.only.iter().map(|name| component(name)).collect();
         let (spec, whole) = (&plan.inputs.clone().spec, plan.digests());
@@ -44,25 +49,26 @@ impl Scope {
                 || role.is_some_and(|role| role.groups.iter().any(|it| self.limit.contains(&**it)))
         };
         let is_started = |name: &str| observed.assigned.get(name).is_some_and(|it| it.is_started());
+        let rendered: BTreeSet<_> = plan.nodes().map(|(name, _)| name.clone()).collect();
         for (target, steps) in &mut plan.targets {
             let Some(kept) = before.targets.get(target) else { continue };
             let covers = |step: &SealedStep| {
-                let node = if let Target::Node(name) = target {
-                    Some(&**name)
-                } else {
-                    step.name.split_once('/').map(|(_, node)| node)
-                };
+                let node = target.node_of(&step.name);
                 let wanted = tiers.contains(&step.tier()) && (only.is_empty() || only.contains(&component(&step.name)));
                 // Whatever is in scope may need its images, and loading them disrupts nothing.
                 let wanted = wanted || step.name == crate::render::IMAGES && tiers.contains(&Tier::Cluster);
-                node.is_some_and(|name| !is_started(name))
+                node.is_some_and(|name| !is_started(name) || !rendered.contains(name))
                     || wanted && (self.limit.is_empty() || node.is_some_and(covers_node))
             };
             steps.retain(|_, step| covers(step));
             steps
                 .extend(kept.iter().filter(|(_, step)| !covers(step)).map(|(name, step)| (name.clone(), step.clone())));
         }
-        plan.header.partial = *tiers != ALL_TIERS || plan.digests() != whole;
+        plan.header.partial =
+            match *tiers == NO_TIERS && plan.inputs == before.inputs && !plan.header.amendments.is_empty() {
+                true => before.header.partial,
+                false => *tiers != ALL_TIERS || plan.digests() != whole,
+            };
     }
 
     /// Names that match nothing. A typo must not pass for "nothing to do".

@@ -19,6 +19,7 @@ mod host;
 mod images;
 mod kube_proxy;
 mod kubelet;
+mod learner;
 mod monitoring;
 mod network;
 mod node_object;
@@ -44,6 +45,7 @@ pub use firewall::openings;
 pub(crate) use images::wanted as wanted_images;
 use ipnet::Ipv4Net;
 pub use kubelet::refuses_cgroups;
+pub use learner::{Admission, etcd_servers, peer_url};
 pub use network::{network_misfits, network_problems, pod_routes};
 pub use node_object::step_name as node_step_name;
 pub use rbac::role_binding;
@@ -110,8 +112,7 @@ impl Node<'_> {
     }
 
     fn etcd_members(&self) -> Result<Vec<Ipv4Addr>, Unrendered> {
-        let members = self.ledger.etcd_members(self.spec).map_err(|name| Unrendered::EtcdAddress(name.clone()))?;
-        Ok(members.into_values().collect())
+        self.ledger.etcd_list(self.spec, self.name).map_err(|name| Unrendered::EtcdAddress(name.clone()))
     }
 }
 
@@ -127,7 +128,7 @@ pub fn node(inputs: &Inputs, ledger: &Ledger, name: &NodeName) -> Result<Rendere
     let node = &Node { inputs, spec, ledger, name, role, enrolled, address, components };
 
     let (mut steps, mut cluster) = (host::steps(node), Vec::new());
-    if role.is_in(spec::ETCD) {
+    if role.is_in(spec::ETCD) && ledger.has_seat(name) {
         steps.push(etcd::step(node)?);
     }
     if role.is_in(spec::CONTROL_PLANE) {

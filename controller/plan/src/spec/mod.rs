@@ -166,6 +166,9 @@ pub struct Group {
     /// Nodes of this group that may be disrupted or down at once: a number, or a percentage of the group.
     #[schemars(with = "Option<formats::Limit>")]
     pub max_unavailable: Option<Limit>,
+    /// How long a node that joined with this group's token may be gone before it is forgotten. A day unless set; 0 for never.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub forget_after_seconds: Option<u32>,
     pub components: Components,
 }
 

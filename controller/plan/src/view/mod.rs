@@ -8,6 +8,7 @@ mod notes;
 mod objects;
 mod preview;
 mod status;
+mod turnover;
 
 pub use etcd::*;
 pub use expiry::*;

@@ -125,7 +125,8 @@ impl Preview {
             groups.extend(super::chore::group(plan, observed));
             preview.warnings.extend(super::chore::warning(plan, observed));
             let one_way = groups.iter().flat_map(|group| &group.changes).any(|change| change.one_way);
-            preview.note(plan, &groups);
+            preview.note(plan, &groups, observed);
+            groups.extend(preview.note_turnover(plan, observed));
             preview.passes.push(Pass { plan: plan.header.number, title: plan.header.title.clone(), one_way, groups });
         }
         if let Some(spec) = plans.last().map(|plan| plan.spec()) {
@@ -158,8 +159,10 @@ impl Preview {
         }
     }
 
-    fn note(&mut self, plan: &Plan, groups: &[Group]) {
-        let only_one = |group| plan.spec().members(group).count() == 1;
+    fn note(&mut self, plan: &Plan, groups: &[Group], observed: &Observed) {
+        let planned = plan.nodes().filter(|(_, steps)| steps.contains_key(render::APISERVER)).count();
+        let running = observed.reports.values().filter(|it| it.steps.contains_key(render::APISERVER)).count();
+        let servers = planned.max(running);
         for (group, change) in groups.iter().flat_map(|group| group.changes.iter().map(move |change| (group, change))) {
             let place = if group.nodes.is_empty() { "the cluster".into() } else { abridge(&group.nodes) };
             let mut reasons = Vec::new();
@@ -183,15 +186,18 @@ impl Preview {
             for (allowance, reason) in reasons {
                 add_once(self.confirm.entry(allowance).or_default(), reason);
             }
-            let alone = change.step == render::ETCD && only_one(spec::ETCD)
-                || change.step == render::APISERVER && only_one(spec::CONTROL_PLANE);
+            let alone = change.step == render::ETCD && plan.spec().members(spec::ETCD).count() == 1
+                || change.step == render::APISERVER && servers == 1;
             if alone && change.kind == ChangeKind::Update && change.cost > Cost::Nothing {
                 add_once(
                     &mut self.warnings,
                     format!("the API is down while {} restarts, since there is only one", change.step),
                 );
             }
-            if change.cost == Cost::Drain && plan.spec().members(spec::WORKER).count() == 1 {
+            if change.cost == Cost::Drain
+                && change.kind != ChangeKind::Remove
+                && plan.spec().members(spec::WORKER).count() == 1
+            {
                 add_once(
                     &mut self.warnings,
                     "pods stop while the only worker is drained, since they have nowhere to go".into(),
@@ -220,6 +226,9 @@ pub fn abridge(nodes: &[NodeName]) -> String {
 fn groups(plan: &Plan, previous: Option<&Plan>, given: Option<&Plan>, observed: &Observed) -> Vec<Group> {
     let mut by_subject: BTreeMap<(Option<Tier>, Option<NodeName>), Vec<Change>> = BTreeMap::new();
     let wanted = LazyCell::new(|| Wanted::of(plan.cluster_steps()));
+    // A node with no steps is leaving, which is shown apart, or is yet to be rendered.
+    let planned: BTreeSet<&str> = plan.nodes().map(|(name, _)| &**name).collect();
+    let is_planned = |target: &Target, step: &str| target.node_of(step).is_none_or(|node| planned.contains(node));
     for (target, steps) in &plan.targets {
         let node = if let Target::Node(name) = target { Some(name) } else { None };
         let address = node.and_then(|name| observed.ledger.address(plan.spec(), name)).map(|it| it.to_string());
@@ -242,7 +251,7 @@ fn groups(plan: &Plan, previous: Option<&Plan>, given: Option<&Plan>, observed: 
                         || observed.applied.contains_key(name)
                         || node.is_some_and(|it| observed.assigned.contains_key(it))
                 };
-                let before: Vec<_> = before.filter(|(name, _)| is_in(name)).collect();
+                let before: Vec<_> = before.filter(|(name, _)| is_in(name) && is_planned(target, name)).collect();
                 let differing =
                     before.iter().filter(|(name, old)| steps.get(*name).map(|it| it.digest()) != Some(old.digest()));
                 let paired = differing.map(|(name, old)| (&***old, steps.get(*name).map(|it| &**it)));

@@ -10,6 +10,7 @@ mod hosts;
 mod images;
 mod maintenance;
 mod manifests;
+mod members;
 mod network;
 mod openstack;
 mod plugins;

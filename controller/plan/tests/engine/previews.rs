@@ -18,7 +18,11 @@ fn outline(preview: &Preview) -> Vec<String> {
 }
 
 fn scope(only: &[&str], limit: &[&str]) -> Scope {
-    Scope { only: only.iter().map(|&it| it.into()).collect(), limit: limit.iter().map(|&it| it.into()).collect() }
+    Scope {
+        only: only.iter().map(|&it| it.into()).collect(),
+        limit: limit.iter().map(|&it| it.into()).collect(),
+        force: false,
+    }
 }
 
 #[test]

@@ -3,14 +3,17 @@
 use towline_plan::{
     advance::advance,
     catalogue::Product,
-    operation::Scope,
+    operation::{Departure, Procedure, Scope},
     render::{APISERVER, ETCD, KUBELET},
     spec::{Gate, Group, Limit, Spec},
     view::RolloutPhase,
 };
 use towline_proto::NodeName;
 
-use crate::world::{World, fleet};
+use crate::{
+    members::assert_settled,
+    world::{World, fleet},
+};
 
 /// SplitMix64, so that a seed means the same for ever.
 struct Dice(u64);
@@ -99,7 +102,34 @@ fn event(world: &mut World, dice: &mut Dice) {
     }
 }
 
-fn live_through(seed: u64) {
+fn join_missing(world: &mut World) {
+    let missing = Vec::from_iter(world.spec().nodes.into_keys().filter(|it| !world.hosts.contains_key(it)));
+    missing.iter().for_each(|name| world.join(name, None));
+}
+
+/// Besides the usual: other fleets, and hosts that are given up for dead where etcd can spare them.
+fn turnover(world: &mut World, dice: &mut Dice) {
+    let node = dice.node(world);
+    let seats = world.etcd.seats.values();
+    let is_spare = seats.clone().all(|it| it.node != node)
+        || seats.len() > 2 && seats.clone().all(|it| it.votes && world.observed.ledger.is_voter(&it.node));
+    match dice.below(40) {
+        _ if world.observed.rollout.last_good.is_none() => event(world, dice),
+        0 => {
+            let nodes = random_spec(dice).nodes;
+            world.submit(world.draft(&Spec { nodes, ..world.spec() }, &Scope::default()));
+        }
+        1 if is_spare => {
+            let is_listed = world.spec().nodes.contains_key(&node);
+            let order = if is_listed { Procedure::Replace } else { Procedure::Remove };
+            _ = world.order(&order(Departure { node, force: true }));
+        }
+        2..8 => join_missing(world),
+        _ => event(world, dice),
+    }
+}
+
+fn live_through(seed: u64, event: fn(&mut World, &mut Dice)) {
     let mut dice = Dice(seed);
     let spec = random_spec(&mut dice);
     let mut world = World::enrolled(&spec);
@@ -123,7 +153,10 @@ fn live_through(seed: u64) {
     // Failures that are still on their way may stop the rollout once more.
     world.run_for(5);
     world.apply(&world.spec());
+    world.run_for(10);
+    join_missing(&mut world);
     world.run_to(RolloutPhase::Complete);
+    assert_settled(&world);
     assert!(world.kube.values().all(|it| it.ready && !it.cordoned && !it.outdated), "{:?}", world.kube);
     for (name, steps) in world.plans().active.nodes() {
         let running = world.hosts[name].records.values().map(|it| it.running.clone());
@@ -136,10 +169,19 @@ fn live_through(seed: u64) {
 
 #[test]
 fn promises_hold_through_random_operations_and_failures() {
+    try_seeds(event);
+}
+
+#[test]
+fn promises_hold_while_nodes_come_and_go() {
+    try_seeds(turnover);
+}
+
+fn try_seeds(event: fn(&mut World, &mut Dice)) {
     let seeds = std::env::var("SEEDS").unwrap_or("0..24".into());
     let (first, end) = seeds.split_once("..").unwrap();
     let fails = |&seed: &u64| {
-        std::panic::catch_unwind(|| live_through(seed)).inspect_err(|_| eprintln!("seed {seed}")).is_err()
+        std::panic::catch_unwind(|| live_through(seed, event)).inspect_err(|_| eprintln!("seed {seed}")).is_err()
     };
     let failed: Vec<u64> = (first.parse().unwrap()..end.parse().unwrap()).filter(fails).collect();
     assert!(failed.is_empty(), "these seeds fail: {failed:?}");

@@ -28,7 +28,9 @@ impl Cluster {
             Order::Resume(_) => rollout.state = RunState::Running,
             Order::Abort(_) => rollout.state = RunState::Aborted,
             Order::Skip(name) => {
-                let node = state.observed.ledger.fleet(plans.active.spec()).into_iter().find(|node| ***node == name);
+                let ledger = &state.observed.ledger;
+                let mut nodes = ledger.fleet(plans.active.spec()).into_iter().chain(ledger.turnover.leaving.keys());
+                let node = nodes.find(|node| ***node == name);
                 let node = node.ok_or_else(|| invalid(format!("cluster {} has no node {name:?}", self.name)))?;
                 // Also the way out where one node's word has frozen the cluster.
                 rollout.ahead.remove(node);

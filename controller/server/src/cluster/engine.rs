@@ -46,7 +46,7 @@ impl Cluster {
                 state.fleet_changed = false;
                 // A frozen controller may know too few nodes, and must not take their routes away.
                 let plans = state.plans.as_ref().filter(|_| !state.observed.rollout.is_frozen());
-                let peers = plans.map(|plans| plans.active.peers(&state.observed.ledger));
+                let peers = plans.map(|plans| state.observed.peers(&plans.active));
                 self.peers.send_if_modified(|sent| std::mem::replace(sent, peers) != *sent);
             }
             let Some(plans) = &state.plans else { return Ok(()) };
@@ -85,7 +85,11 @@ impl Cluster {
                 _ => {}
             }
         }
+        let enrolled = state.observed.ledger.nodes.len();
         state.commit(Batch::default(), actions)?;
+        if state.observed.ledger.nodes.len() < enrolled {
+            self.sessions.end_revoked(&state.observed.ledger);
+        }
         for (node, assignment) in assignments {
             if let Ok(session) = self.sessions.get(&node) {
                 session.assignment.send_if_modified(|sent| sent.replace(assignment) != *sent);

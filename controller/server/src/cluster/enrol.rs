@@ -29,6 +29,9 @@ impl Cluster {
         if enrolled.is_some_and(|node| node.key == key) {
             return Ok(Some(name));
         }
+        if state.formers.has_key(key) {
+            return Err(denied("this host was removed from the cluster; run `towline-agent reset` here, then join"));
+        }
         if let Some(reason) = token.spent() {
             let verb = if reason == "expired" { "has" } else { "has already been" };
             return Err(denied(format!(
@@ -37,7 +40,11 @@ impl Cluster {
             )));
         }
         if enrolled.is_some() {
-            return Err(denied(format!("another host has already joined cluster {} as {name}", self.name)));
+            return Err(denied(format!(
+                "another host has already joined cluster {} as {name}; if that one is gone or was reset, run `towline node {} {name}`",
+                self.name,
+                if pool.is_some() { "remove --force" } else { "replace" }
+            )));
         }
         let listed = spec.and_then(|spec| spec.nodes.get(&name));
         let promised =

@@ -68,6 +68,10 @@ impl History {
         self.plans.keys().next_back().copied().unwrap_or(0)
     }
 
+    pub fn next_annex(&self) -> u64 {
+        self.annexes.len() as u64
+    }
+
     fn as_published(&self, number: u64) -> Digests {
         let lineage: Vec<_> =
             std::iter::successors(self.plans.get(&number), |it| self.plans.get(&it.header.parent)).collect();
@@ -84,11 +88,12 @@ impl State {
         let inputs: Inputs =
             self.records.get(&format!("inputs/{}", stored.inputs))?.context("a plan's spec is missing")?;
         let mut digests = self.history.as_published(number);
-        self.history
-            .annexes
-            .values()
-            .filter(|it| it.plan == number)
-            .for_each(|annex| replay(&mut digests, &annex.delta));
+        digests.retain(|(target, step), _| !self.formers.owned(target, step, number, None));
+        for (&index, annex) in self.history.annexes.iter().filter(|(_, it)| it.plan == number) {
+            let kept =
+                annex.delta.iter().filter(|(target, step, _)| !self.formers.owned(target, step, number, Some(index)));
+            replay(&mut digests, &kept.cloned().collect());
+        }
         let mut plan = Plan { header: stored.header.clone(), inputs: Arc::new(inputs), targets: BTreeMap::new() };
         for ((target, name), digest) in digests {
             let step =
@@ -130,7 +135,7 @@ impl State {
         for (plan, before) in plans.iter_mut().zip(current.all()) {
             self.observed.rollout.owed(&before.header).iter().for_each(|amendment| ahead.amend(amendment));
             if plan.extend(&ahead) {
-                let number = (self.history.annexes.len() + annexes.len()) as u64;
+                let number = self.history.next_annex() + annexes.len() as u64;
                 let annex = Annex { plan: plan.header.number, delta: delta(&before.digests(), &plan.digests()) };
                 batch.put(format!("annex/{number}"), &annex)?;
                 annexes.push((number, annex));

@@ -5,6 +5,7 @@ mod downloads;
 mod engine;
 mod enrol;
 mod expiry;
+mod forget;
 mod freeze;
 mod history;
 mod kubeconfigs;

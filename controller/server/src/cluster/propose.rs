@@ -152,10 +152,12 @@ impl State {
             Way::Change(inputs, title) => {
                 ledger.allot(&inputs.spec);
                 let is_whole = |last: &Plan| *last.inputs == *inputs && !last.header.partial && scope.is_all();
-                if current.is_some_and(|it| is_whole(it.last()) && it.last().header.open_chore(observed).is_none()) {
+                let standing = current.filter(|it| !operation::owes_turnover(scope.force, it, observed));
+                if standing.is_some_and(|it| is_whole(it.last()) && it.last().header.open_chore(observed).is_none()) {
                     Vec::new()
                 } else {
                     let stages = operation::stages(*inputs, &title, current, observed, &ledger);
+                    let stages = operation::with_turnover(stages, scope.force, current, observed);
                     operation::passes(stages, scope, base + 1, current, observed, &ledger)
                 }
             }

@@ -21,18 +21,19 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Code, Streaming};
 use towline_common::{lock, unix_millis};
 use towline_plan::{
+    Ledger,
     advance::{Action, Agent},
     ledger::Enrolled,
     preflight::Surveyed,
 };
 use towline_proto::{
-    Assignment, Empty, Facts, FromAgent, Hello, NodeName, OpenTunnel, Report, Share, Sharing, Survey, from_agent,
-    to_agent::Kind,
+    Assignment, Digest, Empty, Facts, FromAgent, Hello, NodeName, OpenTunnel, Report, Share, Sharing, Survey,
+    from_agent, to_agent::Kind,
 };
 
 use super::Cluster;
 use crate::{
-    refusal::{invalid, refuse},
+    refusal::{denied, invalid, refuse},
     store::Batch,
 };
 
@@ -63,6 +64,11 @@ pub struct Session {
 impl Sessions {
     pub fn get(&self, node: &NodeName) -> Result<Arc<Session>> {
         lock(&self.0).get(node).cloned().with_context(|| format!("{node}'s agent is not connected"))
+    }
+
+    pub(super) fn end_revoked(&self, ledger: &Ledger) {
+        let mut sessions = lock(&self.0);
+        sessions.extract_if(|node, _| !ledger.nodes.contains_key(node)).for_each(|(_, it)| it.ended.cancel());
     }
 }
 
@@ -113,7 +119,7 @@ impl Cluster {
     /// Returns what to send to the agent.
     pub async fn open_session(
         self: Arc<Self>,
-        node: NodeName,
+        (node, key): (NodeName, Digest),
         hello: Hello,
         inbox: Streaming<FromAgent>,
     ) -> Result<impl Stream<Item = Kind>> {
@@ -132,7 +138,15 @@ impl Cluster {
         }
         let mut state = self.state.lock().await;
         let stored = state.observed.assigned.get(&node).map(|assigned| assigned.assignment.clone());
+        // It may have been revoked since its key was checked, and would then pass for being ahead.
+        if state.observed.ledger.nodes.get(&node).is_none_or(|it| it.key != key) {
+            return Err(denied(format!("{node} has been removed from cluster {}", self.name)));
+        }
         let rollout = &state.observed.rollout;
+        if hello.held.is_some() && stored.is_none() && state.formers.has_name(&node) && !rollout.is_frozen() {
+            let fix = format!("run `towline-agent reset` here and `towline node replace {node}`, then join again");
+            return Err(invalid(format!("this host still holds what an earlier {node} was given; {fix}")));
+        }
         let is_known = rollout.ahead.contains(&node) || rollout.skipped.contains(&node);
         if hello.held > stored.as_ref().and_then(|it| it.order) && !is_known {
             // Its table of peers is as old as its assignments, and would take routes away.

@@ -16,7 +16,7 @@ use towline_plan::{
 };
 use towline_proto::{ClusterName, Digest, NodeName, SealedStep, StepState};
 
-use super::{history::History, tokens::Token, vault::Vault};
+use super::{forget::Formers, history::History, tokens::Token, vault::Vault};
 use crate::{
     refusal::denied,
     store::{Batch, Records, Store},
@@ -28,6 +28,7 @@ pub struct State {
     /// `None` until a spec has been applied.
     pub plans: Option<Plans>,
     pub history: History,
+    pub formers: Formers,
     pub vault: Vault,
     pub tokens: BTreeMap<String, Token>,
     pub waiting: BTreeMap<Target, Vec<Wait>>,
@@ -77,6 +78,7 @@ impl State {
         }
         let mut state = Self {
             history: History::load(&mut records)?,
+            formers: Formers::load(&mut records)?,
             vault: Vault::load(&mut records)?,
             tokens: records.list("token")?,
             records,
@@ -97,13 +99,17 @@ impl State {
         let mut amendments = Vec::new();
         for action in &actions {
             match action {
-                Action::Assign(node, assigned) => batch.put(format!("assigned/{node}"), assigned)?,
+                Action::Assign(node, assigned) => {
+                    self.fleet_changed |= !assigned.assignment.remove.is_empty();
+                    batch.put(format!("assigned/{node}"), assigned)?;
+                }
                 Action::Apply(name, Some(applied)) => batch.put(format!("applied/{name}"), applied)?,
                 Action::Apply(name, None) => batch.delete(format!("applied/{name}")),
                 Action::Rollout(rollout) => batch.put("rollout", rollout)?,
                 Action::Amend(amendment) => amendments.push(amendment),
             }
         }
+        let formers = self.write_formers(&mut batch, &amendments)?;
         if !amendments.is_empty() {
             let (before, after) = (&self.observed.ledger, self.observed.ledger.amended(amendments));
             batch.put("ledger", &after)?;
@@ -111,6 +117,7 @@ impl State {
             self.fleet_changed = true;
         }
         self.records.commit(batch)?;
+        self.take_formers(formers);
         actions.into_iter().for_each(|action| self.observed.take(action));
         Ok(())
     }

@@ -68,7 +68,10 @@ impl Cluster {
         let spec = state.plans.as_ref().map(|plans| plans.last().spec());
         match &scope {
             TokenScope::Node(name) if state.observed.ledger.nodes.contains_key(name) => {
-                return Err(invalid(format!("{name} has already joined cluster {}", self.name)));
+                return Err(invalid(format!(
+                    "{name} has already joined cluster {}; to let another host take its place, run `towline node replace {name}`",
+                    self.name
+                )));
             }
             // Only a spec says which names such a token must not claim.
             TokenScope::Group(_) if spec.is_none() => {

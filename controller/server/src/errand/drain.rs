@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, Client, ResourceExt, api::ListParams};
 use serde_json::json;
 use towline_common::unix_seconds;
-use towline_plan::{advance::Found, spec::Rollout};
+use towline_plan::{advance::Found, render::KUBELET, spec::Rollout};
 
 use super::{
     leader::{self, Leader},
@@ -24,6 +24,9 @@ const DEAD_NODE_SECONDS: i64 = 30;
 
 pub async fn drain(cluster: &Arc<Cluster>, name: &str, rollout: &Rollout, age: Duration) -> Result<Found> {
     let client = &cluster.kubernetes();
+    if is_gone_for_good(cluster, name).await {
+        return Ok(Found::Done);
+    }
     let ready = node::summary(&node::cordon(client, name).await?).ready;
     let (leaving, staying): (Vec<_>, Vec<_>) =
         pods(client, name).await?.into_iter().partition(|it| it.metadata.deletion_timestamp.is_some());
@@ -45,6 +48,14 @@ pub async fn drain(cluster: &Arc<Cluster>, name: &str, rollout: &Rollout, age: D
     };
     let mut left = staying.iter().chain(leaving.iter().filter(|pod| ready || !overdue(pod)));
     Ok(left.next().map_or(Found::Done, |pod| Found::Pending(format!("waiting for pod {} to stop", title(pod)))))
+}
+
+/// Kubernetes has no pods on a Node that is deleted, and nothing makes one again for a node that loses its kubelet.
+async fn is_gone_for_good(cluster: &Cluster, name: &str) -> bool {
+    let state = cluster.state.lock().await;
+    let steps = state.plans.as_ref().zip(name.parse().ok()).and_then(|(plans, name)| plans.active.steps_of(&name));
+    let is_deleted = state.observed.kube.as_ref().is_some_and(|all| !all.contains_key(name));
+    is_deleted && !steps.is_some_and(|steps| steps.contains_key(KUBELET))
 }
 
 pub async fn rehearse(client: &Client, name: &str, rollout: &Rollout) -> Result<Found> {

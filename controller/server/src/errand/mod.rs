@@ -9,6 +9,7 @@ mod leader;
 mod members;
 mod node;
 mod objects;
+mod turnover;
 mod verify;
 mod watch;
 
@@ -20,7 +21,7 @@ use futures_util::future::try_join_all;
 use towline_common::backoff::jitter;
 use towline_plan::{
     Inputs,
-    advance::{Errand, Found, Phase},
+    advance::{Errand, Found, Job, Phase},
     preflight,
     snapshot::Cause,
 };
@@ -39,6 +40,7 @@ pub async fn run(cluster: &Arc<Cluster>, errand: &Errand, age: Duration) -> Foun
     let limit = match errand {
         Errand::Fetch { .. } | Errand::Snapshot { .. } | Errand::Repair { .. } => Duration::MAX,
         Errand::VerifySnapshot { .. } => Duration::MAX,
+        Errand::Turnover(Job::Miss(..)) => Duration::MAX,
         Errand::Apply { .. } | Errand::Prune { .. } => APPLY_TIMEOUT,
         _ => TIMEOUT,
     };
@@ -119,6 +121,7 @@ async fn attempt(cluster: &Arc<Cluster>, errand: &Errand, age: Duration) -> Resu
         }
         Errand::Rehearse { node, .. } => drain::rehearse(&client, node, &active(cluster).await?.0.spec.rollout).await,
         Errand::GiveWay { node, leaves } => give_way::steer(&client, node, *leaves).await,
+        Errand::Turnover(job) => turnover::run(cluster, job).await,
         Errand::Uncordon { node } => node::uncordon(&client, node).await,
         Errand::MarkOutdated { node, outdated } => node::mark_outdated(&client, node, *outdated).await,
     }

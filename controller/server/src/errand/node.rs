@@ -3,10 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use k8s_openapi::api::core::v1::{Node, Taint};
+use k8s_openapi::api::{
+    admissionregistration::v1::{ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding},
+    core::v1::{Node, Taint},
+};
 use kube::{
     Api, Client, ResourceExt,
-    api::{Patch, PatchParams, PostParams},
+    api::{DeleteParams, Patch, PatchParams, PostParams},
 };
 use serde_json::{Value, json};
 use towline_plan::advance::{Found, KubeNode};
@@ -19,6 +22,7 @@ const LABELS: &str = "towline.io/labels";
 const TAINTS: &str = "towline.io/taints";
 const CORDON: &str = "towline.io/cordon";
 const OUTDATED: &str = "towline.io/outdated";
+const REGISTRATION: &str = "towline-node-registration";
 
 fn taints(node: &Node) -> Vec<Taint> {
     node.spec.as_ref().and_then(|spec| spec.taints.clone()).unwrap_or_default()
@@ -102,6 +106,42 @@ pub async fn converge(client: &Client, record: &NodeRecord, digest: Digest, vers
         Ok(_) => Ok(Found::Pending("created".into())),
         Err(error) => rejected("Node", error),
     }
+}
+
+/// Done once there is no such Node, and no kubelet can make one.
+pub async fn delete(client: &Client, name: &str) -> Result<Found> {
+    if let Err(error) = forbid_registration(client).await {
+        return rejected(&format!("the admission policy {REGISTRATION}"), error);
+    }
+    match api(client).delete(name, &DeleteParams::default()).await {
+        Ok(_) => Ok(Found::Pending("deleted".into())),
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(Found::Done),
+        Err(error) => rejected("Node", error),
+    }
+}
+
+/// Kubernetes cannot revoke a certificate, and lets a kubelet create its own Node. Here the controller creates them
+/// all, and a kubelet that is forbidden to carries on with the one that it finds.
+async fn forbid_registration(client: &Client) -> kube::Result<()> {
+    let object = |kind, spec| {
+        let metadata = json!({"name": REGISTRATION});
+        Patch::Apply(
+            json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": metadata, "spec": spec}),
+        )
+    };
+    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["nodes"]});
+    let validation = json!({
+        "expression": "!has(request.userInfo.groups) || !('system:nodes' in request.userInfo.groups)",
+        "message": "Towline creates this cluster's Nodes, so that a removed host cannot come back by itself",
+        "reason": "Forbidden",
+    });
+    let policy = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]});
+    let binding = json!({"policyName": REGISTRATION, "validationActions": ["Deny"]});
+    let (policy, binding) =
+        (object("ValidatingAdmissionPolicy", policy), object("ValidatingAdmissionPolicyBinding", binding));
+    let params = PatchParams::apply("towline").force();
+    Api::<ValidatingAdmissionPolicy>::all(client.clone()).patch(REGISTRATION, &params, &policy).await?;
+    Api::<ValidatingAdmissionPolicyBinding>::all(client.clone()).patch(REGISTRATION, &params, &binding).await.map(drop)
 }
 
 /// Returns the Node once it is unschedulable. A cordon that someone else set stays theirs.

@@ -25,6 +25,7 @@ use crate::{
 struct Node {
     cluster: Arc<Cluster>,
     name: NodeName,
+    key: Digest,
 }
 
 impl Controller {
@@ -33,7 +34,9 @@ impl Controller {
             return Err(denied("this call needs a node's certificate"));
         };
         match self.get(cluster) {
-            Some(cluster) if cluster.is_enrolled(node, *key).await => Ok(Node { cluster, name: node.clone() }),
+            Some(cluster) if cluster.is_enrolled(node, *key).await => {
+                Ok(Node { cluster, name: node.clone(), key: *key })
+            }
             _ => Err(denied(format!("the controller has no node {node} with this key in cluster {cluster}"))),
         }
     }
@@ -56,6 +59,13 @@ impl Agent for Controller {
     type TunnelStream = Messages<Chunk>;
 
     async fn session(&self, request: Request<Streaming<FromAgent>>) -> Answer<Messages<ToAgent>> {
+        if let Some(Caller { principal: Principal::Node { cluster, .. }, key }) = request.extensions().get()
+            && let Some(cluster) = self.get(cluster)
+            && cluster.is_revoked(*key).await
+        {
+            let key = *key;
+            return answer(cluster.farewell(key, request.into_inner()).await);
+        }
         self.as_node(request, Node::session).await
     }
 
@@ -94,7 +104,7 @@ impl Node {
         let Ok(Some(FromAgent { kind: Some(from_agent::Kind::Hello(hello)) })) = inbox.message().await else {
             return Err(invalid("a session starts with a hello"));
         };
-        let messages = self.cluster.open_session(self.name, hello, inbox).await?;
+        let messages = self.cluster.open_session((self.name, self.key), hello, inbox).await?;
         Ok(messages.map(|kind| Ok(ToAgent { kind: Some(kind) })).boxed())
     }
 

@@ -155,7 +155,11 @@ pub(super) fn document(value: &impl Serialize) -> Result<Document> {
 }
 
 fn read(controller: &Controller, proposal: Proposal) -> Result<(ClusterName, cluster::Request)> {
-    let scope = Scope { only: proposal.only.into_iter().collect(), limit: proposal.limit.into_iter().collect() };
+    let scope = Scope {
+        only: proposal.only.into_iter().collect(),
+        limit: proposal.limit.into_iter().collect(),
+        force: proposal.force,
+    };
     let secrets = proposal.secrets.into_iter().map(|(name, secret)| (name, Secret(secret.value))).collect();
     let unreadable = |error| {
         invalid(format!("the controller cannot read this request ({error}); use the same release of towline for both"))

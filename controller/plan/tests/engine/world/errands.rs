@@ -36,6 +36,7 @@ impl World {
                 Found::Failed("the snapshot is damaged".into())
             }
             Errand::VerifySnapshot { .. } => Found::Done,
+            Errand::Turnover(job) => self.run_job(job),
             Errand::Survey { node, .. } => Found::Facts(self.survey(node).into()),
             Errand::Members { tier, nodes } => {
                 let step = if *tier == Tier::Etcd { ETCD } else { APISERVER };
@@ -57,6 +58,13 @@ impl World {
                 }
                 _ => Found::Done,
             },
+            Errand::Turn { node, phase: Phase::Drain, .. } if !self.kube.contains_key(&**node) => {
+                let stays = self.plans().active.steps_of(node).is_some_and(|it| it.contains_key(KUBELET));
+                if stays { pending("no such Node") } else { Found::Done }
+            }
+            Errand::Uncordon { node } | Errand::MarkOutdated { node, .. } if !self.kube.contains_key(&**node) => {
+                pending("no such Node")
+            }
             Errand::Turn { node, phase: Phase::Drain, .. } => {
                 self.kube.get_mut(&**node).unwrap().cordoned = true;
                 let found = self.evict(node);

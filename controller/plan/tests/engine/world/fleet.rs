@@ -41,7 +41,8 @@ pub fn set_flag(component: &mut Component, flag: &str, value: impl ToString) {
 }
 
 pub fn enrol(ledger: &mut Ledger, name: &NodeName, arch: Arch) {
-    let address = Ipv4Addr::from_bits(Ipv4Addr::new(10, 77, 1, 1).to_bits() + ledger.nodes.len() as u32);
+    let mut addresses = (Ipv4Addr::new(10, 77, 1, 1).to_bits()..).map(Ipv4Addr::from_bits);
+    let address = addresses.find(|address| ledger.nodes.values().all(|it| it.address != *address)).unwrap();
     let host = Host {
         arch,
         os: "Debian".into(),

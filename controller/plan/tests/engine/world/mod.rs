@@ -3,6 +3,7 @@
 mod agent;
 mod errands;
 pub mod fleet;
+mod members;
 mod operator;
 mod promises;
 
@@ -16,7 +17,7 @@ use towline_plan::{
     Plan, Target,
     advance::{Action, Blocker, Errand, KubeNode, Now, Observed, Plans, Turn, advance},
     catalogue::Arch,
-    render::{APISERVER, ETCD, KUBELET},
+    render::{APISERVER, KUBELET},
     spec::Spec,
     view::{RolloutPhase, Status, Wait},
 };
@@ -32,6 +33,9 @@ pub struct World {
     pub now: Now,
     pub waiting: BTreeMap<Target, Vec<Blocker>>,
     pub hosts: BTreeMap<NodeName, Host>,
+    /// The hosts that have been forgotten.
+    pub former: BTreeMap<NodeName, Host>,
+    pub etcd: members::Etcd,
     /// The Node objects as they are, which the controller's watch may lag behind.
     pub kube: BTreeMap<String, KubeNode>,
     /// No cluster step's pods come up.
@@ -40,7 +44,7 @@ pub struct World {
     /// Every grant since the install, in order.
     pub grants: Vec<(NodeName, Turn)>,
     snapshots: BTreeSet<u64>,
-    permitted: BTreeSet<NodeName>,
+    permitted: BTreeSet<(NodeName, String)>,
     errands: BTreeSet<Errand>,
 }
 
@@ -129,7 +133,7 @@ impl World {
         self.run_errands(&mut prompt);
         for (name, object) in &mut self.kube {
             // A Node stays Ready through a restart of its kubelet.
-            let host = &self.hosts[&**name];
+            let Some(host) = self.hosts.get(&**name) else { continue };
             object.ready = host.down.is_none() && !host.not_ready && (object.ready || host.runs(KUBELET));
         }
         if prompt() {
@@ -140,11 +144,10 @@ impl World {
     }
 
     fn has_quorum(&self) -> bool {
-        let members = self.observed.ledger.etcd.as_ref().map_or(0, |it| it.members.len());
-        self.hosts.values().filter(|it| it.serves(ETCD)).count() > members / 2
+        self.has_quorum_without(None)
     }
 
-    fn has_api(&self) -> bool {
+    pub fn has_api(&self) -> bool {
         self.has_quorum() && self.hosts.values().any(|it| it.serves(APISERVER))
     }
 
@@ -171,6 +174,7 @@ impl World {
 
     fn act(&mut self, actions: Vec<Action>) {
         let (floors, first) = (self.observed.ledger.floors.clone(), self.grants.len());
+        let mut amendments = Vec::new();
         for action in actions {
             self.check_action(&action, &floors);
             if let Action::Assign(name, new) = &action
@@ -178,10 +182,14 @@ impl World {
             {
                 self.grants.extend(new.turn.clone().map(|turn| (name.clone(), turn)));
             }
+            if let Action::Amend(amendment) = &action {
+                amendments.push(amendment.clone());
+            }
             self.observed.take(action);
         }
         self.grants[first..].iter().for_each(|(name, turn)| self.check_grant(name, turn));
         self.follow_rollout();
+        self.follow_amendments(&amendments);
     }
 
     fn follow_rollout(&mut self) {

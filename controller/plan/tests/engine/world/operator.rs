@@ -37,6 +37,7 @@ impl World {
         let mut ledger = self.observed.ledger.clone();
         ledger.allot(&inputs.spec);
         let stages = operation::stages(inputs, "change", self.plans.as_ref(), &self.observed, &ledger);
+        let stages = operation::with_turnover(stages, scope.force, self.plans.as_ref(), &self.observed);
         self.draft_stages(stages, ledger, scope)
     }
 

@@ -5,11 +5,11 @@ use std::{collections::BTreeMap, time::Duration};
 use towline_plan::{
     Cost, Target,
     advance::{Action, Assigned, Turn, Urgency},
-    ledger::{Amendment, Floor},
-    render::{APISERVER, ETCD, IMAGES, KUBELET},
+    ledger::{Amendment, Floor, Move},
+    render::{APISERVER, ETCD, IMAGES, KUBELET, etcd_servers},
     spec::Limit,
 };
-use towline_proto::{NodeName, Tier};
+use towline_proto::{NodeName, Report, Tier};
 
 use super::{Host, World};
 
@@ -37,6 +37,7 @@ impl World {
                 assert_eq!(new.minor, floors[tier].minor + 1, "a floor rises by one");
                 assert!(self.snapshots.contains(&new.plan), "a floor rises without a snapshot");
             }
+            Action::Amend(Amendment::Turnover(Move::Retire(name))) => self.check_retirement(name),
             Action::Assign(name, new) => self.check_assignment(name, new, floors),
             _ => {}
         }
@@ -45,14 +46,33 @@ impl World {
     fn check_assignment(&mut self, name: &NodeName, new: &Assigned, floors: &BTreeMap<Tier, Floor>) {
         let old = self.observed.assigned.get(name).cloned().unwrap_or_default();
         assert!(new.assignment == old.assignment || new.assignment.order > old.assignment.order);
+        let drops_kubelet = old.digest(KUBELET).is_some() && new.digest(KUBELET).is_none();
+        let is_reset = self.observed.ledger.turnover.leaving.get(name).is_some_and(|it| it.at_once);
+        let has_pods = self
+            .observed
+            .reports
+            .get(name)
+            .and_then(|it| it.steps.get(KUBELET))
+            .is_some_and(|it| !it.running.is_empty());
+        if drops_kubelet && has_pods && !is_reset && self.kube.contains_key(&**name) {
+            assert!(self.hosts[name].drained, "kubelet is taken from under {name}'s pods");
+        }
         for (step, slot) in &new.assignment.steps {
             let was = old.assignment.steps.get(step);
             // A restore needs no grants. Its own tests say what holds in their place.
             if was.into_iter().chain([slot]).any(|it| self.observed.step(&it.digest).unwrap().is_stopped()) {
                 continue;
             }
-            if slot.permit.is_some() && was.is_none_or(|it| it.permit != slot.permit) {
-                assert!(self.permitted.insert(name.clone()), "{name} gets a second permit");
+            if let Some(permit) = slot.permit.as_ref().filter(|_| was.is_none_or(|it| it.permit != slot.permit)) {
+                assert!(self.permitted.insert((name.clone(), permit.id.clone())), "{name} gets a second permit");
+                self.check_permit(name, permit);
+            }
+            if step == APISERVER && was.is_none() {
+                let used = etcd_servers(self.observed.step(&slot.digest).unwrap());
+                assert!(
+                    used.iter().all(|it| self.etcd.seats.get(it).is_none_or(|it| it.votes)),
+                    "{name} uses a learner"
+                );
             }
             // Loading an image disrupts nothing, so it needs no grant.
             if was.is_none_or(|it| it.attempt == slot.attempt) || step == IMAGES && !slot.restart {
@@ -86,9 +106,18 @@ impl World {
         }
     }
 
+    pub(super) fn is_known_lost(&self, host: &Host, step: &str) -> bool {
+        !host.runs(step) || host.down.is_some_and(|at| self.now.monotonic - at > UNNOTICED)
+    }
+
     fn check_members(&self, name: &NodeName, tier: Tier, step: &str) {
-        let lost = |host: &Host| !host.runs(step) || host.down.is_some_and(|at| self.now.monotonic - at > UNNOTICED);
+        let lost = |host: &Host| self.is_known_lost(host, step);
         let harmless = lost(&self.hosts[name]) || !self.has_quorum();
+        if step == ETCD && !harmless && self.plans().active.spec().members(ETCD).count() > 1 {
+            let seats = &self.etcd.seats;
+            let is_whole = seats.values().all(|it| it.votes && self.observed.ledger.is_voter(&it.node));
+            assert!(is_whole && seats.len() > 2, "{name} may restart a member that etcd cannot spare");
+        }
         for (other, host) in self.hosts.iter().filter(|(it, host)| *it != name && host.records.contains_key(step)) {
             assert!(!self.is_granted(other, tier), "{name} and {other} may both restart {step}");
             assert!(harmless || !lost(host), "{name} may restart {step} while {other}'s is down");
@@ -96,22 +125,28 @@ impl World {
     }
 
     fn check_budgets(&self, name: &NodeName) {
-        let spec = self.plans().active.spec();
+        let (spec, ledger) = (self.plans().active.spec(), &self.observed.ledger);
         let is_down = |name: &NodeName| !self.observed.kube_node(name).is_some_and(|it| it.ready);
-        if !spec.nodes[name].has_kubelet() || self.observed.kube.is_some() && is_down(name) {
+        let has_pods = |name: &NodeName| {
+            let is_up = |it: &Report| it.steps.get(KUBELET).is_some_and(|it| !it.running.is_empty());
+            let is_given = self.observed.assigned.get(name).is_some_and(|it| it.digest(KUBELET).is_some());
+            is_given && self.observed.reports.get(name).is_none_or(is_up)
+        };
+        if !has_pods(name) || self.observed.kube.is_some() && is_down(name) {
             return;
         }
         let check = |pool: &str, limit: Option<Limit>, has: &dyn Fn(&NodeName) -> bool| {
-            let counts = |it: &&NodeName| spec.nodes[*it].has_kubelet() && !self.observed.rollout.skipped.contains(*it);
-            let members: Vec<_> = spec.nodes.keys().filter(counts).filter(|it| has(it)).collect();
+            let counts = |it: &&NodeName| has_pods(it) && !self.observed.rollout.skipped.contains(*it);
+            let members: Vec<_> = self.hosts.keys().filter(counts).filter(|it| has(it)).collect();
             let out: Vec<_> = members.iter().filter(|it| is_down(it) || self.is_granted(it, Tier::Node)).collect();
             assert!(limit.is_none_or(|it| out.len() <= it.of(members.len())), "{name} overspends {pool}: {out:?}");
         };
         check("the cluster", Some(spec.rollout.max_unavailable), &|_| true);
-        for group in &spec.nodes[name].groups {
-            check(group, spec.groups.get(group).and_then(|it| it.max_unavailable), &|it| spec.nodes[it].is_in(group));
+        let groups = |name: &NodeName| ledger.entry(spec, name).map(|it| it.groups.clone()).unwrap_or_default();
+        for group in &groups(name) {
+            check(group, spec.groups.get(group).and_then(|it| it.max_unavailable), &|it| groups(it).contains(group));
         }
-        let zone = |name: &NodeName| spec.nodes[name].labels.get(&spec.rollout.zone_label);
+        let zone = |name: &NodeName| self.observed.kube_node(name)?.labels.get(&spec.rollout.zone_label);
         check("its zone", zone(name).and(spec.rollout.max_unavailable_per_zone), &|it| zone(it) == zone(name));
     }
 
