@@ -38,6 +38,9 @@ enum Command {
     Move(relocate::Args),
     /// Print a spec to start from
     Init(spec::InitArgs),
+    /// Print the spec that another installer's settings amount to
+    #[command(subcommand)]
+    Import(import::Command),
     /// Check a spec, with no controller
     Validate(spec::ValidateArgs),
     /// Print the spec's JSON Schema, for editors
@@ -102,6 +105,7 @@ async fn run(Cli { credentials, command }: Cli) -> Result<()> {
         Command::Restore(args) => backup::restore(args),
         Command::Move(args) => relocate::run(client, args).await,
         Command::Init(args) => spec::init(args),
+        Command::Import(command) => import::run(command),
         Command::Validate(args) => spec::validate(args),
         Command::Schema => show::json(&towline_plan::spec::schema()),
         Command::Token(command) => token::run(client, command).await,

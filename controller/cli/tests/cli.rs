@@ -3,6 +3,7 @@
 
 mod backups;
 mod downloads;
+mod import;
 
 use std::{
     fs::{self, File},

@@ -2,6 +2,7 @@
 
 mod compare;
 mod idle;
+mod import;
 mod install;
 mod peers;
 mod transfer;
@@ -19,7 +20,7 @@ use crate::compare::{Schedule, Side};
 struct Options {
     /// Without it, every benchmark runs
     name: Option<Benchmark>,
-    /// Runs of each side [default: 3 for install, 1 for upgrade and transfer]
+    /// Runs of each side [default: 3 for install and import, 1 for upgrade and transfer]
     #[arg(long)]
     runs: Option<NonZeroUsize>,
     /// Run only one side of install or upgrade
@@ -42,6 +43,7 @@ enum Benchmark {
     Upgrade,
     Peers,
     Transfer,
+    Import,
 }
 
 fn main() -> ExitCode {
@@ -67,6 +69,7 @@ fn run(options: &Options) -> Result<()> {
                 megabytes: options.megabytes.unwrap_or(100),
                 megabits: options.rate,
             })?,
+            Benchmark::Import => import::run(schedule(3).runs)?,
             Benchmark::Transfer => transfer::run(options.megabytes.unwrap_or(2000), schedule(1).runs)?,
         };
         println!("{figures}");

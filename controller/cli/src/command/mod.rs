@@ -7,6 +7,7 @@ pub mod change;
 pub mod check;
 pub mod etcd;
 mod follow;
+pub mod import;
 pub mod kubeconfig;
 pub mod node;
 pub mod relocate;

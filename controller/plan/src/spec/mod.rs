@@ -24,7 +24,7 @@ mod suggest;
 mod transfers;
 mod validate;
 pub mod write;
-pub(crate) mod yaml;
+pub mod yaml;
 
 use std::{collections::BTreeMap, net::Ipv4Addr, str::FromStr};
 

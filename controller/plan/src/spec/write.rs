@@ -85,9 +85,14 @@ impl Writer<'_> {
         let holds_comments = later.next().is_some_and(|path| path.0.starts_with(&self.path.0));
         let is_short = indent > 0 && !holds_comments && indent + lead.len() + line.len() < WIDTH;
         match value {
-            Value::Object(entries) if !entries.is_empty() && !(is_short && is_flat(entries)) => {
+            Value::Object(entries) if !(entries.is_empty() || is_short && is_flat(entries)) => {
+                let end = self.text.len();
                 self.text.push('\n');
                 entries.iter().for_each(|(key, value)| self.entry(key, value, inner));
+                // An item's first key goes beside its dash.
+                if lead == "-" && !holds_comments {
+                    self.text.replace_range(end..=end + inner, " ");
+                }
             }
             Value::Array(items) if !items.is_empty() && !is_short => {
                 self.text.push('\n');

@@ -16,6 +16,8 @@ type Result<T> = std::result::Result<T, LocatedFault>;
 pub struct Yaml {
     pub line: usize,
     pub data: Data,
+    /// Without its `!`. Only an inventory has any.
+    pub tag: Option<Rc<str>>,
 }
 
 #[derive(Clone)]
@@ -57,6 +59,8 @@ pub struct Rules {
     flatten: &'static str,
     /// Text that starts with `!` may be a password, and is then not shown.
     holds_secrets: bool,
+    /// Those that are kept and not refused.
+    tags: &'static [&'static str],
 }
 
 const SPEC: Rules = Rules {
@@ -64,10 +68,14 @@ const SPEC: Rules = Rules {
     shrink: "put shared settings under `groups`, and move long texts out with {file: PATH}",
     flatten: "flatten them, or move them out with {file: PATH}",
     holds_secrets: false,
+    tags: &[],
 };
 
 /// The schemas in CRDs are deep.
-pub const MANIFEST: Rules = Rules { max_depth: 100, shrink: "split it", flatten: "flatten them", holds_secrets: true };
+pub const MANIFEST: Rules =
+    Rules { max_depth: 100, shrink: "split it", flatten: "flatten them", holds_secrets: true, tags: &[] };
+
+pub const INVENTORY: Rules = Rules { max_depth: MAX_DEPTH, tags: &["vault", "vault-encrypted", "unsafe"], ..MANIFEST };
 
 /// The one document of a spec.
 pub fn load(text: &str) -> Result<Yaml> {
@@ -131,6 +139,12 @@ impl<'a> Loader<'a> {
         let before = self.size;
         self.size.depth = depth;
         self.grow(Size { values: 1, ..Size::default() }, line)?;
+        let mut tag = match &event {
+            Event::Scalar(.., tag) | Event::SequenceStart(_, tag) | Event::MappingStart(_, tag) => tag.as_deref(),
+            _ => None,
+        }
+        .filter(|tag| !tag.is_yaml_core_schema())
+        .map(|tag| tag.suffix.as_str().into());
         let (data, anchor) = match event {
             Event::Scalar(text, style, anchor, tag) => {
                 self.grow(Size { bytes: text.len(), ..Size::default() }, line)?;
@@ -152,11 +166,12 @@ impl<'a> Loader<'a> {
                     .cloned()
                     .ok_or_else(|| LocatedFault::bare(line, "this alias is inside its own anchor", "remove it"))?;
                 self.grow(size, line)?;
+                tag = target.tag;
                 (target.data, 0)
             }
             _ => return Err(LocatedFault::bare(line, "a value is missing", "complete the line")),
         };
-        let yaml = Yaml { line, data };
+        let yaml = Yaml { line, data, tag };
         if anchor != 0 {
             let Size { values, bytes, depth: deepest } = self.size;
             let (values, bytes) = (values - before.values, bytes - before.bytes);
@@ -230,6 +245,7 @@ fn is_typed(tag: Option<&Tag>, line: usize, rules: &Rules) -> Result<Option<bool
     match (tag.is_yaml_core_schema(), tag.suffix.as_str()) {
         (true, "str") => Ok(Some(false)),
         (true, "int" | "float" | "bool" | "null" | "map" | "seq") => Ok(Some(true)),
+        (false, name) if rules.tags.contains(&name) => Ok(Some(false)),
         _ if rules.holds_secrets => {
             Err(LocatedFault::bare(line, "this YAML tag is not supported", "put text that starts with `!` in quotes"))
         }

@@ -22,5 +22,6 @@ mod rendering;
 mod renewal;
 mod restore;
 mod rollouts;
+mod storage;
 mod upstream;
 mod world;

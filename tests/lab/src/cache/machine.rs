@@ -33,12 +33,7 @@ pub fn prepare() -> Result<()> {
         .chain(PACKAGES.into_iter().filter(|package| !is_installed(package)))
         .collect();
     if !missing.is_empty() {
-        eprintln!("lab: installing with apt: {}", missing.join(" "));
-        command!("apt-get", "update").run().context("the lab needs Debian or Ubuntu")?;
-        command!("apt-get", "install", "--yes", "--no-install-recommends")
-            .args(missing)
-            .env("DEBIAN_FRONTEND", "noninteractive")
-            .run()?;
+        install(&missing)?;
     }
     // Hosts cannot load modules. The kernel loads the others that they need on first use.
     if !Path::new("/proc/sys/net/bridge").exists() {
@@ -48,6 +43,16 @@ pub fn prepare() -> Result<()> {
         load("overlay")?;
     }
     Ok(())
+}
+
+pub fn install(packages: &[&str]) -> Result<()> {
+    eprintln!("lab: installing with apt: {}", packages.join(" "));
+    command!("apt-get", "update").run().context("the lab needs Debian or Ubuntu")?;
+    command!("apt-get", "install", "--yes", "--no-install-recommends")
+        .args(packages)
+        .env("DEBIAN_FRONTEND", "noninteractive")
+        .run()
+        .map(drop)
 }
 
 fn is_installed(package: &str) -> bool {

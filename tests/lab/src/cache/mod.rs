@@ -2,7 +2,7 @@
 
 pub mod images;
 mod layer;
-mod machine;
+pub mod machine;
 pub(crate) mod packages;
 pub(crate) mod parts;
 pub(crate) mod registry;

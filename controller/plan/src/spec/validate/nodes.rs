@@ -32,7 +32,7 @@ pub fn check(spec: &Spec, faults: &mut Faults) {
                 faults.add(at.join(index), problem, fix);
             }
         }
-        if !node.has_kubelet() && !node.is_in(ETCD) && faults.is_whole(&at) {
+        if !node.has_kubelet() && !node.is_in(ETCD) && !node.is_in(NETWORK_STORAGE) && faults.is_whole(&at) {
             let fix = format!("add {ETCD}, {CONTROL_PLANE}, {WORKER} or {CALICO_RR}");
             faults.reject(at, "this node has no role", fix);
         }

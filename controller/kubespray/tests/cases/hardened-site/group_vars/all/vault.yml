@@ -1,0 +1,2 @@
+$ANSIBLE_VAULT;1.1;AES256
+hunter2
