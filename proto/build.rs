@@ -16,7 +16,8 @@ const STORED: &[&str] = &[
 ];
 
 /// Messages that hold a secret. `lib.rs` gives them a `Debug` that shows none.
-const SECRET: [&str; 5] = ["JoinRequest", "JoinToken", "NewToken", "SecretValue", "Upstream"];
+const SECRET: [&str; 8] =
+    ["Inspection", "PathContent", "Process", "JoinRequest", "JoinToken", "NewToken", "SecretValue", "Upstream"];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let path = |name: &str| format!(".towline.v1.{name}");

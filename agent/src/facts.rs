@@ -71,7 +71,7 @@ fn os_name() -> Option<String> {
 }
 
 /// The MTU behind each IPv4 address.
-fn addresses() -> Result<BTreeMap<String, u32>> {
+pub fn addresses() -> Result<BTreeMap<String, u32>> {
     let with_mtu = |entry: nix::ifaddrs::InterfaceAddress| {
         let address = entry.address?.as_sockaddr_in()?.ip();
         let link = entry.interface_name.split(':').next()?;

@@ -7,6 +7,7 @@ mod connection;
 mod converge;
 mod facts;
 mod hold;
+mod inspect;
 mod join;
 mod journal;
 mod paths;

@@ -32,4 +32,4 @@ macro_rules! redacted_debug {
         }
     )*};
 }
-redacted_debug!(JoinRequest, JoinToken, NewToken, SecretValue, Upstream);
+redacted_debug!(Inspection, PathContent, Process, JoinRequest, JoinToken, NewToken, SecretValue, Upstream);

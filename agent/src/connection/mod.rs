@@ -22,7 +22,7 @@ use towline_common::{
     cache::Cache,
     dial::explain,
 };
-use towline_proto::{Empty, FromAgent, Hello, Survey, from_agent, resource, to_agent};
+use towline_proto::{Empty, FromAgent, Hello, from_agent, resource, to_agent};
 
 use crate::{converge::Node, facts, paths, transfer::Sharer};
 
@@ -77,6 +77,7 @@ async fn session(identity: &mut Identity, node: &Arc<Node>, instance_id: &str) -
     let (cluster, credentials) = (identity.cluster.clone(), identity.credentials.clone());
     let shares =
         Sharer { cluster, credentials, downloads: Cache::new(paths::DOWNLOADS), outbox: outbox.clone() }.spawn();
+    let mut inspected_ports = Vec::new();
     let mut heartbeat = time::interval_at(time::Instant::now() + jitter(HEARTBEAT), HEARTBEAT);
     loop {
         let message = tokio::select! {
@@ -86,9 +87,16 @@ async fn session(identity: &mut Identity, node: &Arc<Node>, instance_id: &str) -
         match message {
             Some(to_agent::Kind::Assignment(assignment)) => drop(node.offered.send_replace(assignment)),
             Some(to_agent::Kind::Peers(peers)) => node.offer_peers(peers),
-            Some(to_agent::Kind::Survey(survey)) => drop(tokio::spawn(answer(survey, outbox.clone()))),
+            Some(to_agent::Kind::Survey(survey)) => {
+                answer(move || facts::gather(&survey).map(from_agent::Kind::Facts), outbox.clone())
+            }
+            Some(to_agent::Kind::Inspect(question)) => {
+                inspected_ports.clone_from(&question.ports);
+                answer(move || crate::inspect::gather(&question).map(from_agent::Kind::Inspection), outbox.clone())
+            }
             Some(to_agent::Kind::OpenTunnel(open)) => {
-                drop(tokio::spawn(tunnel::open(open, node.clone(), controller.clone())))
+                let is_inspected = inspected_ports.contains(&open.port);
+                drop(tokio::spawn(tunnel::open(open, is_inspected, node.clone(), controller.clone())))
             }
             Some(to_agent::Kind::Share(share)) => drop(shares.send(share)),
             // A full outbox holds messages that say as much as a heartbeat would.
@@ -104,9 +112,11 @@ async fn session(identity: &mut Identity, node: &Arc<Node>, instance_id: &str) -
     }
 }
 
-async fn answer(survey: Survey, outbox: mpsc::Sender<from_agent::Kind>) {
-    match blocking(move || facts::gather(&survey)).await {
-        Ok(facts) => drop(outbox.send(from_agent::Kind::Facts(facts)).await),
-        Err(error) => tracing::warn!("cannot gather facts: {error:#}"),
-    }
+fn answer(gather: impl FnOnce() -> Result<from_agent::Kind> + Send + 'static, outbox: mpsc::Sender<from_agent::Kind>) {
+    tokio::spawn(async move {
+        match blocking(gather).await {
+            Ok(answer) => drop(outbox.send(answer).await),
+            Err(error) => tracing::warn!("cannot gather facts: {error:#}"),
+        }
+    });
 }

@@ -10,8 +10,8 @@ use towline_proto::OpenTunnel;
 use super::Controller;
 use crate::converge::Node;
 
-pub async fn open(OpenTunnel { id, port }: OpenTunnel, node: Arc<Node>, controller: Controller) {
-    let result = match connect(port, &node).await {
+pub async fn open(OpenTunnel { id, port }: OpenTunnel, is_inspected: bool, node: Arc<Node>, controller: Controller) {
+    let result = match connect(port, is_inspected, &node).await {
         Ok(stream) => {
             let (reader, writer) = stream.into_split();
             relay(id, &controller, reader, writer).await
@@ -24,8 +24,9 @@ pub async fn open(OpenTunnel { id, port }: OpenTunnel, node: Arc<Node>, controll
     }
 }
 
-async fn connect(port: u32, node: &Node) -> Result<TcpStream> {
-    ensure!(node.assigned_steps().iter().any(|step| step.tunnel_ports.contains(&port)), "no step lists that port");
+async fn connect(port: u32, is_inspected: bool, node: &Node) -> Result<TcpStream> {
+    let is_listed = node.assigned_steps().iter().any(|step| step.tunnel_ports.contains(&port));
+    ensure!(is_listed || is_inspected, "no step lists that port");
     let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, u16::try_from(port)?)).await?;
     stream.set_nodelay(true)?;
     Ok(stream)

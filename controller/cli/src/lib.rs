@@ -52,6 +52,8 @@ enum Command {
     Plan(change::PlanArgs),
     /// Preview a spec, publish it and follow its rollout
     Apply(change::ApplyArgs),
+    /// Take over a running cluster that kubeadm or Kubespray built
+    Adopt(adopt::Args),
     /// Show a cluster, and whatever needs attention
     Status(status::Args),
     /// Test the network, DNS and the API from pods on the nodes
@@ -111,6 +113,7 @@ async fn run(Cli { credentials, command }: Cli) -> Result<()> {
         Command::Token(command) => token::run(client, command).await,
         Command::Plan(args) => change::plan(client, args).await,
         Command::Apply(args) => change::apply(client, args).await,
+        Command::Adopt(args) => adopt::run(client, args).await,
         Command::Status(args) => status::status(client, args).await,
         Command::Check(args) => check::run(client, args).await,
         Command::Etcd(command) => etcd::run(client, command).await,

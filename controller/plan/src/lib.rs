@@ -4,6 +4,7 @@
 //! spec + lock + ledger --render--> plan --advance--> assignments
 //! ```
 
+pub mod adopt;
 pub mod advance;
 pub mod blob;
 pub mod catalogue;

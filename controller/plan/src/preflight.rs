@@ -76,11 +76,13 @@ pub fn check(
     if !facts.systemd {
         add("it does not run systemd".into(), "use a distribution that boots with systemd");
     }
-    if !facts.present_paths.is_empty() {
+    // What an adopted host already runs is the very thing that its steps take over.
+    let is_new = ledger.originals(name).is_none();
+    if is_new && !facts.present_paths.is_empty() {
         let problem = format!("it holds another cluster, or what is left of one: {}", facts.present_paths.join(", "));
-        add(problem, "reset the host with the tool that installed that cluster, or move these away");
+        add(problem, "take that cluster over with `towline adopt`, or reset the host with the tool that installed it");
     }
-    for unit in &facts.active_units {
+    for unit in facts.active_units.iter().filter(|_| is_new) {
         add(
             format!("{unit} is already running, and is not Towline's"),
             &format!("if nothing needs it, run `systemctl disable --now {unit}`"),
@@ -104,7 +106,8 @@ pub fn check(
             &format!("set nodes.{name}.address to one of {}", has.join(", ")),
         );
     }
-    let listening: Vec<SocketAddr> = facts.listening.iter().filter_map(|it| it.parse().ok()).collect();
+    let listening: Vec<SocketAddr> =
+        facts.listening.iter().filter(|_| is_new).filter_map(|it| it.parse().ok()).collect();
     for step in steps.values() {
         for wanted in step.listens.iter().filter_map(|it| it.parse::<SocketAddr>().ok()) {
             let overlaps =

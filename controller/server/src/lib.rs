@@ -15,6 +15,7 @@ mod refusal;
 mod resolve;
 mod service;
 mod store;
+mod survey;
 mod transfer;
 mod trust;
 mod tunnel;

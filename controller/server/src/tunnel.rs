@@ -4,6 +4,7 @@ use std::{net::Ipv4Addr, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use hyper_util::rt::TokioIo;
+use rustls::ClientConfig;
 use tokio::{io::DuplexStream, time::timeout};
 use tokio_rustls::{TlsConnector, client::TlsStream};
 use tonic::transport::{Channel, Endpoint};
@@ -23,9 +24,14 @@ pub enum Service {
 /// An HTTP/2 client that connects on first use, and again whenever it has to: to `node`, or else to any API server
 /// that is healthy.
 pub fn channel(cluster: &Arc<Cluster>, service: Service, node: Option<NodeName>) -> Channel {
+    open(cluster, service, node, None)
+}
+
+/// The same with `tls`, if given, in place of the ledger's keys: a cluster that is not adopted yet has others.
+pub fn open(cluster: &Arc<Cluster>, service: Service, node: Option<NodeName>, tls: Option<ClientConfig>) -> Channel {
     let cluster = cluster.clone();
     let connector = tower::service_fn(move |_| {
-        let connecting = timeout(Duration::from_secs(3), connect(cluster.clone(), service, node.clone()));
+        let connecting = timeout(Duration::from_secs(3), connect(cluster.clone(), service, node.clone(), tls.clone()));
         async move { connecting.await.context("no answer through the tunnel")?.map(TokioIo::new) }
     });
     let endpoint = Endpoint::from_static("https://127.0.0.1");
@@ -35,14 +41,22 @@ pub fn channel(cluster: &Arc<Cluster>, service: Service, node: Option<NodeName>)
 }
 
 pub fn client(cluster: &Arc<Cluster>, service: Service, node: Option<NodeName>) -> kube::Client {
-    let service = channel(cluster, service, node);
+    speak(channel(cluster, service, node))
+}
+
+pub fn speak(service: Channel) -> kube::Client {
     kube::Client::new(
         service.map_request(|request: http::Request<kube::client::Body>| request.map(tonic::body::Body::new)),
         "default",
     )
 }
 
-async fn connect(cluster: Arc<Cluster>, service: Service, node: Option<NodeName>) -> Result<TlsStream<DuplexStream>> {
+async fn connect(
+    cluster: Arc<Cluster>,
+    service: Service,
+    node: Option<NodeName>,
+    tls: Option<ClientConfig>,
+) -> Result<TlsStream<DuplexStream>> {
     let (authority, port) = match service {
         Service::Etcd => (Authority::Etcd, render::ETCD_PORT),
         Service::ControllerManager => (Authority::Kubernetes, render::CONTROLLER_MANAGER_PORT),
@@ -52,7 +66,7 @@ async fn connect(cluster: Arc<Cluster>, service: Service, node: Option<NodeName>
         let state = cluster.state.lock().await;
         let node =
             node.or_else(|| fastrand::choice(state.serving(render::APISERVER))).context("no API server is healthy")?;
-        (node, state.vault.client(&state.observed.ledger.keys, authority)?)
+        (node, tls.map_or_else(|| state.vault.client(&state.observed.ledger.keys, authority), Ok)?)
     };
     tls.alpn_protocols = vec![b"h2".to_vec()];
     let stream = cluster.sessions.get(&node)?.tunnel(port).await?;

@@ -32,7 +32,7 @@ use crate::{
 /// With `--yes` nobody has read the preview, so one that a joining node has outdated is simply made again.
 const STALE_TRIES: u32 = 10;
 
-#[derive(clap::Args, Clone, Serialize, Deserialize)]
+#[derive(clap::Args, Clone, Default, Serialize, Deserialize)]
 struct ScopeArgs {
     /// Change only these components, as in `kubelet,containerd`
     #[arg(long, value_name = "COMPONENTS", value_delimiter = ',')]
@@ -161,7 +161,7 @@ impl Change {
             only,
             limit,
             force,
-            pins: Vec::new(),
+            ..Proposal::default()
         };
         let is_ours = loaded.spec.downloads.by == Downloader::Operator;
         let supplier = is_ours.then(|| Supplier::new(loaded.spec, &proposal)).transpose()?;
@@ -236,10 +236,27 @@ pub async fn order(
     let ordered =
         towline_proto::Procedure { cluster: Some(args.cluster.reference()), json: serde_json::to_vec(procedure)? };
     let change = Change::from(Proposal { goal: Some(Goal::Procedure(ordered)), secrets, ..Proposal::default() });
-    if !args.dry_run {
-        return publish(client, &change, &args.publish).await;
+    args.carry_out(client, &change).await
+}
+
+/// The same for a spec that is to take over a running cluster.
+pub async fn adopt(client: &mut Client, file: &SpecFile, args: &OrderArgs) -> Result<()> {
+    let mut change = Change::of(client, file, ScopeArgs::default()).await?;
+    change.proposal.adopt = true;
+    args.carry_out(client, &change).await
+}
+
+impl OrderArgs {
+    pub fn output(&self) -> &OutputArg {
+        &self.publish.output
     }
-    change.show(client, &args.publish.output).await.map(drop)
+
+    async fn carry_out(&self, client: &mut Client, change: &Change) -> Result<()> {
+        if !self.dry_run {
+            return publish(client, change, &self.publish).await;
+        }
+        change.show(client, self.output()).await.map(drop)
+    }
 }
 
 async fn publish(client: &mut Client, change: &Change, args: &PublishArgs) -> Result<()> {

@@ -1,5 +1,6 @@
 //! One file for each command, or family of commands.
 
+pub mod adopt;
 pub mod backup;
 pub mod bundle;
 pub mod certs;

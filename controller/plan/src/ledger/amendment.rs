@@ -17,6 +17,8 @@ pub enum Amendment {
     Role(super::Role, u64),
     Keys(Box<Keys>),
     Turnover(super::Move),
+    /// Those that the Nodes of an adopted cluster have. No other node keeps one.
+    PodRanges(std::collections::BTreeMap<towline_proto::NodeName, ipnet::Ipv4Net>),
 }
 
 impl Ledger {
@@ -29,6 +31,9 @@ impl Ledger {
             Amendment::Turnover(change) => self.make_move(change),
             Amendment::Floor(tier, floor) => _ = self.floors.insert(*tier, *floor),
             Amendment::Keys(keys) => self.keys = (**keys).clone(),
+            Amendment::PodRanges(ranges) => {
+                self.nodes.iter_mut().for_each(|(name, it)| it.pod_range = ranges.get(name).copied())
+            }
         }
     }
 

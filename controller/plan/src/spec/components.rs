@@ -176,7 +176,7 @@ impl Host {
 }
 
 /// Maps merge key by key; anything else replaces. Nulls are kept, so that they reach Towline's defaults.
-fn merge(base: &mut Map<String, Value>, over: &Map<String, Value>) {
+pub(crate) fn merge(base: &mut Map<String, Value>, over: &Map<String, Value>) {
     for (key, value) in over {
         match (base.get_mut(key), value) {
             (Some(Value::Object(base)), Value::Object(over)) => merge(base, over),

@@ -1,5 +1,6 @@
 //! One cluster: its state, the loop that advances it, and what agents and operators may do to it.
 
+mod adoption;
 mod control;
 mod downloads;
 mod engine;

@@ -29,6 +29,8 @@ pub struct Request {
     pub scope: Scope,
     /// What the operator's machine has resolved.
     pub pins: Pins,
+    /// What runs, where the spec is to adopt it.
+    pub adopting: Option<crate::survey::Surveyed>,
 }
 
 pub enum Goal {
@@ -92,6 +94,7 @@ pub async fn draft<'a>(
             let notes = if is_changed { pins::notes(&inputs.lock, &search.found) } else { Vec::new() };
             pins::assume(&mut inputs, &needs);
             let wanted = Wanted { way: Way::Change(inputs.into(), title), secrets, is_resolved: needs.is_empty() };
+            let wanted = if let Some(found) = &request.adopting { state.adopting(found, wanted)? } else { wanted };
             let mut draft = state.draft(cluster, wanted, &request.scope, shared)?;
             draft.preview.warnings.extend(notes);
             draft.preview.refusals.append(&mut faults);

@@ -36,7 +36,7 @@ impl Cluster {
         let api_servers = if is_minor_upgrade { state.serving(render::APISERVER) } else { Vec::new() };
         drop(state);
 
-        let (plan, ledger) = (&plan, &ledger);
+        let (plan, ledger) = (&plan, &ledger.amended(plans.iter().flat_map(|it| &it.header.amendments)));
         let checks = unchecked.map(|(name, steps)| async move {
             let surveyed = self.sessions.get(name).ok()?.survey(preflight::survey(steps)).await.ok()?;
             Some((name.clone(), preflight::check(plan, ledger, name, &surveyed)))

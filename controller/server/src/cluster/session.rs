@@ -27,8 +27,8 @@ use towline_plan::{
     preflight::Surveyed,
 };
 use towline_proto::{
-    Assignment, Digest, Empty, Facts, FromAgent, Hello, NodeName, OpenTunnel, Report, Share, Sharing, Survey,
-    from_agent, to_agent::Kind,
+    Assignment, Digest, Empty, Facts, FromAgent, Hello, Inspect, Inspection, NodeName, OpenTunnel, Report, Share,
+    Sharing, Survey, from_agent, to_agent::Kind,
 };
 
 use super::Cluster;
@@ -57,6 +57,7 @@ pub struct Session {
     ended: CancellationToken,
     next_id: AtomicU64,
     surveys: Mutex<HashMap<u64, oneshot::Sender<Facts>>>,
+    inspections: Mutex<HashMap<u64, oneshot::Sender<Inspection>>>,
     shares: Mutex<HashMap<u64, oneshot::Sender<Sharing>>>,
     tunnels: Mutex<HashMap<u64, oneshot::Sender<DuplexStream>>>,
 }
@@ -92,6 +93,10 @@ impl Session {
         // Any time between the question and the answer is right.
         let nearest = facts.unix_millis.clamp(asked, unix_millis().max(asked));
         Ok(Surveyed { skew_millis: facts.unix_millis.saturating_sub(nearest), facts })
+    }
+
+    pub async fn inspect(&self, question: Inspect) -> Result<Inspection> {
+        self.ask(&self.inspections, |id| Kind::Inspect(Inspect { id, ..question })).await
     }
 
     pub async fn share(&self, share: Share) -> Result<Sharing> {
@@ -166,6 +171,7 @@ impl Cluster {
             ended: CancellationToken::new(),
             next_id: AtomicU64::new(1),
             surveys: Mutex::default(),
+            inspections: Mutex::default(),
             shares: Mutex::default(),
             tunnels: Mutex::default(),
         });
@@ -194,6 +200,9 @@ impl Cluster {
                 Some(from_agent::Kind::Report(report)) => self.take_report(&node, &session, report).await,
                 Some(from_agent::Kind::Facts(facts)) => {
                     _ = lock(&session.surveys).remove(&facts.survey).map(|it| it.send(facts).is_ok())
+                }
+                Some(from_agent::Kind::Inspection(found)) => {
+                    _ = lock(&session.inspections).remove(&found.id).map(|it| it.send(found).is_ok())
                 }
                 Some(from_agent::Kind::Sharing(sharing)) => {
                     _ = lock(&session.shares).remove(&sharing.id).map(|it| it.send(sharing).is_ok())

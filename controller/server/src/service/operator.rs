@@ -44,6 +44,12 @@ impl Operator for Controller {
         answer(plan(self, request.into_inner()).await)
     }
 
+    async fn survey(&self, request: Request<ClusterRef>) -> Answer<Document> {
+        answer(
+            async { document(&crate::survey::run(&self.find(Some(request.get_ref()))?).await?.finding.survey) }.await,
+        )
+    }
+
     async fn apply(&self, request: Request<ApplyRequest>) -> Answer<Published> {
         answer(apply(self, request.into_inner()).await)
     }
@@ -102,7 +108,7 @@ impl Operator for Controller {
 
     async fn lacks(&self, request: Request<Proposal>) -> Answer<Document> {
         let lacks = async {
-            let (name, request) = read(self, request.into_inner())?;
+            let (name, request) = read(self, request.into_inner()).await?;
             document(&self.lacking(&name, &request).await?)
         };
         answer(lacks.await)
@@ -154,7 +160,7 @@ pub(super) fn document(value: &impl Serialize) -> Result<Document> {
     Ok(Document { json: serde_json::to_vec(value)? })
 }
 
-fn read(controller: &Controller, proposal: Proposal) -> Result<(ClusterName, cluster::Request)> {
+async fn read(controller: &Controller, proposal: Proposal) -> Result<(ClusterName, cluster::Request)> {
     let scope = Scope {
         only: proposal.only.into_iter().collect(),
         limit: proposal.limit.into_iter().collect(),
@@ -182,11 +188,13 @@ fn read(controller: &Controller, proposal: Proposal) -> Result<(ClusterName, clu
         ),
     };
     let pins = (!proposal.pins.is_empty()).then(|| serde_json::from_slice(&proposal.pins)).transpose();
-    Ok((name, cluster::Request { goal, scope, pins: pins.map_err(invalid)?.unwrap_or_default() }))
+    let cluster = proposal.adopt.then(|| controller.find(Some(&ClusterRef { name: name.to_string() }))).transpose()?;
+    let adopting = if let Some(cluster) = cluster { Some(crate::survey::run(&cluster).await?) } else { None };
+    Ok((name, cluster::Request { goal, scope, adopting, pins: pins.map_err(invalid)?.unwrap_or_default() }))
 }
 
 async fn plan(controller: &Controller, proposal: Proposal) -> Result<Document> {
-    let (name, request) = read(controller, proposal)?;
+    let (name, request) = read(controller, proposal).await?;
     match controller.get(&name) {
         Some(cluster) => document(&cluster.preview(&request).await?),
         // A preview creates nothing, not even the cluster.
@@ -199,7 +207,7 @@ async fn plan(controller: &Controller, proposal: Proposal) -> Result<Document> {
 
 async fn apply(controller: &Controller, request: ApplyRequest) -> Result<Published> {
     let previewed = (request.base, request.digest.parse().map_err(invalid)?);
-    let (name, proposal) = read(controller, request.proposal.unwrap_or_default())?;
+    let (name, proposal) = read(controller, request.proposal.unwrap_or_default()).await?;
     Ok(Published {
         plan: controller.get_or_create(&name)?.apply(&proposal, previewed, request.pause_before_one_way).await?,
     })

@@ -56,7 +56,9 @@ pub fn check(spec: &Spec, faults: &mut Faults) {
 
     let own = !settings.manifests.is_empty() || !faults.is_whole(&at.join("manifests"));
     let releases: Vec<_> = manifest::plugin_releases(plugin).collect();
-    if !own && releases.is_empty() {
+    // A cluster that came with its own DNS came with its own plugin, which needs no manifest to stay as it is.
+    let is_there = plugin == Custom && network.dns.existing.is_some();
+    if !own && !is_there && releases.is_empty() {
         let fix = "render one, and name it in `pluginSettings: {manifests: [{file: PATH}]}`";
         faults.add(section.join("plugin"), format!("Towline has no manifest for {name}"), fix);
     } else if let Some(version) = settings.version.filter(|it| !own && !releases.contains(it)) {
