@@ -58,7 +58,8 @@ impl Progress {
     pub fn update(&mut self, status: &Status) -> Result<()> {
         if self.live.is_none() {
             for (key, now) in steps(status) {
-                let is_event = matches!(&*now.0, "starting" | "healthy" | "unhealthy" | "failed" | "reverted");
+                let is_event =
+                    matches!(&*now.0, "starting" | "healthy" | "unhealthy" | "failed" | "reverted" | "stopped");
                 if is_event && self.steps.get(&key) != Some(&now) {
                     self.line(&key.0, &key.1, &now.0)?;
                     self.steps.insert(key, now);

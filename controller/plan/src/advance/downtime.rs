@@ -1,7 +1,7 @@
 //! A restore's stops and starts. The operator has accepted the downtime, so they take no turns and spend no budget,
 //! and they need neither a quorum nor the API.
 
-use towline_proto::{SealedStep, StepState, after};
+use towline_proto::{NodeName, SealedStep, StepState, after, resource::Kind};
 
 use super::{
     Action, Applied, Blocker, Decision, Engine, Errand, Urgency,
@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     Target,
-    ledger::Restoring,
+    ledger::{Amendment, Enrolled, Move, Restoring},
     render::{ETCD, restore},
 };
 
@@ -155,6 +155,28 @@ impl<'a> Engine<'a> {
             } else {
                 // One-way, since to put it back would be to stop it.
                 node.assign(&step.name, step.digest(), true, true);
+            }
+        }
+    }
+
+    /// A snapshot has the Nodes of hosts that have left since, and of those whose names other hosts have taken.
+    pub(super) fn find_stale_nodes(&mut self) {
+        let (observed, ledger) = (self.observed, &self.observed.ledger);
+        let follows_restore = self.plan.header.amendments.iter().any(|it| matches!(it, Amendment::Data(_)));
+        if !follows_restore || self.rollout.last_good == Some(self.rollout.plan) {
+            return;
+        }
+        let steps = observed.kube.iter().flatten().filter_map(|(_, object)| observed.steps.get(&object.step?));
+        for kind in steps.flat_map(|step| step.kinds()) {
+            let Kind::NodeRecord(record) = kind else { continue };
+            let Ok(name) = record.name.parse::<NodeName>() else { continue };
+            // A Node's pod range cannot be changed.
+            let is_current = |it: &Enrolled| {
+                it.pod_range.zip(record.pod_range.parse::<ipnet::Ipv4Net>().ok()).is_none_or(|(now, then)| now == then)
+            };
+            if !ledger.nodes.get(&name).is_some_and(is_current) && !ledger.turnover.stale_nodes.contains(&name) {
+                self.record(Move::NodeFound(name));
+                self.unstarted = true;
             }
         }
     }

@@ -70,6 +70,7 @@ pub fn advance(plans: &Plans, observed: &Observed, now: Now) -> Decision {
     engine.continue_renewals(&mut nodes);
     let nodes_done = engine.grant_turns(&mut nodes);
     engine.grant_renewals(&mut nodes);
+    engine.find_stale_nodes();
     engine.turn_over(&nodes);
     for node in &mut nodes {
         engine.confirm(node);

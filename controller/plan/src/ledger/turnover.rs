@@ -43,6 +43,8 @@ pub enum Move {
     Stay(NodeName),
     /// Revokes this key. The name, the address and the pod range are free, and the member of etcd is retired.
     Forget(NodeName, Digest),
+    /// A restore has brought back a forgotten host's Node.
+    NodeFound(NodeName),
     NodeDeleted(NodeName),
     Invite(BTreeSet<NodeName>),
     /// Starts the pass that gives the invited to the API servers, which waits until they all vote.
@@ -79,6 +81,7 @@ impl Ledger {
                 }
             }
             Move::Forget(..) => {}
+            Move::NodeFound(name) => _ = turnover.stale_nodes.insert(name.clone()),
             Move::NodeDeleted(name) => _ = turnover.stale_nodes.remove(name),
             Move::Invite(names) => (turnover.invited, turnover.listed) = (names.clone(), false),
             Move::List => turnover.listed = true,

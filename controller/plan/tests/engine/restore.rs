@@ -6,7 +6,7 @@ use towline_plan::{
     Target,
     advance::Urgency,
     ledger::KeySet,
-    operation::{Defragmentation, Procedure, Restore},
+    operation::{Defragmentation, Departure, Procedure, Restore},
     render::{APISERVER, ETCD, KUBELET},
     snapshot::{Cause, Contents, Snapshot},
     view::{Alarm, Allowance, ChangeKind, Preview, RolloutPhase, Status},
@@ -190,6 +190,32 @@ fn a_member_that_was_off_is_no_member_afterwards_and_loses_its_etcd_when_it_is_b
 }
 
 #[test]
+fn the_only_member_is_replaced_and_its_new_host_gets_the_snapshot() {
+    let mut world = World::installed(&spec(0, 1, 1));
+    world.host("cp1").down = Some(world.now.monotonic);
+    world.run_for(2);
+    order(&mut world, &Procedure::Replace(Departure { node: name("cp1"), force: false }));
+    world.join(&name("cp1"), None);
+    world.run_for(30);
+    order(&mut world, &restoring(snapshot(), &[]));
+    finish(&mut world);
+    assert!(world.hosts["cp1"].restored.len() == 1 && world.hosts["cp1"].serves(APISERVER) && world.kube["cp1"].ready);
+}
+
+#[test]
+fn the_node_of_a_host_that_has_left_since_the_snapshot_is_deleted_again() {
+    let mut world = World::installed(&spec(0, 1, 2));
+    let then = world.kube.clone();
+    world.apply(&spec(0, 1, 1));
+    world.run_to(RolloutPhase::Complete);
+    order(&mut world, &restoring(snapshot(), &[]));
+    world.run_until(|world| !world.hosts["cp1"].restored.is_empty());
+    world.kube = then;
+    finish(&mut world);
+    assert_eq!(Vec::from_iter(world.kube.keys()), ["cp1", "w1"]);
+}
+
+#[test]
 fn a_damaged_snapshot_stops_nothing_and_the_restore_can_be_cancelled() {
     let mut world = World::installed(&spec(0, 3, 1));
     assert!(world.order(&Procedure::CancelRestore).is_err());
@@ -224,7 +250,8 @@ fn only_a_restore_or_its_cancellation_starts_what_a_restore_has_stopped() {
     assert!(world.order(&Procedure::CancelRestore).is_err());
     finish(&mut world);
     assert!(world.draft_rollback(stop).preview.is_refused());
-    assert!(world.draft_rollback(1).preview.changes_nothing());
+    let rollback = world.draft_rollback(1).preview;
+    assert!(!rollback.is_refused() && rollback.passes[0].groups.iter().all(|it| it.tier == Some(Tier::Node)));
 }
 
 #[test]

@@ -42,7 +42,10 @@ async fn schedule(cluster: &Arc<Cluster>) {
         let (terms, is_served) = {
             let state = cluster.state.lock().await;
             let (data, backup) = (&state.observed.ledger.data, state.plans.as_ref().map(|it| &it.active.spec().backup));
-            let is_in_use = state.observed.rollout.last_good.is_some() || !state.serving(render::APISERVER).is_empty();
+            let has_members = state.observed.assigned.values().any(|it| it.digest(render::ETCD).is_some());
+            let is_installed =
+                state.observed.rollout.last_good.is_some() || !state.serving(render::APISERVER).is_empty();
+            let is_in_use = has_members && is_installed;
             let Some(backup) = backup.filter(|it| it.enabled && is_in_use && data.restore.is_none()) else { continue };
             ((backup.interval.0, data.generation), !state.etcd_voters().is_empty())
         };
