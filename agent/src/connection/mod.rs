@@ -55,7 +55,9 @@ async fn session(identity: &mut Identity, node: &Arc<Node>, instance_id: &str) -
     if let Err(error) = identity.renew_if_due().await {
         tracing::warn!("cannot renew the agent's certificate: {error:#}");
     }
-    let began = time::Instant::now();
+    // A renewal that has just failed is not worth another session at once.
+    let pause = if identity.is_due() { crate::renewal::period(Duration::from_secs(600)) } else { Duration::ZERO };
+    let renew_at = time::Instant::now() + pause;
     let validity = towline_common::identity::Validity::of(identity.credentials.certificate.as_bytes());
     node.report(|report| report.identity_expires = validity.map_or(0, |it| it.until));
     let controller = Controller::dial(identity.credentials.clone()).await?;
@@ -106,7 +108,7 @@ async fn session(identity: &mut Identity, node: &Arc<Node>, instance_id: &str) -
             }
             None => {}
         }
-        if began.elapsed() > crate::renewal::period(Duration::from_secs(600)) && identity.is_due() {
+        if time::Instant::now() > renew_at && identity.is_due() {
             return Ok(());
         }
     }

@@ -1,6 +1,6 @@
 //! Which certificates a running process may hold, which after a renewal is not what its files say.
 
-use std::{fs, os::unix::fs::MetadataExt, sync::Arc, time::Duration};
+use std::{fs, net::IpAddr, os::unix::fs::MetadataExt, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use tokio::{io::AsyncWriteExt, net::TcpStream, time::timeout};
@@ -21,6 +21,8 @@ pub struct Inspection {
     certificates: Vec<Loaded>,
     /// The run of the step's unit, if it has to end.
     stale: Option<String>,
+    /// A server has only just been given a new file, so it is worth looking again soon.
+    pub is_settling: bool,
 }
 
 impl Inspection {
@@ -36,7 +38,7 @@ impl Inspection {
 }
 
 pub async fn inspect(step: &Step) -> Inspection {
-    let (mut found, now) = (Inspection::default(), unix_seconds());
+    let (mut found, mut is_settling, now) = (Inspection::default(), false, unix_seconds());
     let run = step.unit().and_then(|it| Some((unit::invocation(&it.name)?, started_millis(&it.name)?)));
     let mut note = |path: &str, expires, superseded, stale: bool| {
         found.certificates.push(Loaded { step: step.name.clone(), path: path.into(), expires, superseded });
@@ -51,12 +53,13 @@ pub async fn inspect(step: &Step) -> Inspection {
             Some((uptake, &(_, started))) => lingering(credential, uptake, started, latest.until).await,
             None => (None, false),
         };
+        is_settling |= held.is_some() && !stale && uptake.is_some_and(|it| it.lag == 0);
         note(&credential.certificate_path, held.unwrap_or(latest.until), held.is_some(), stale);
     }
     if let (life @ 1.., Some((_, started))) = (i64::from(step.inner_certificate_life), &run) {
         note("", started / 1000 + life, false, now > started / 1000 + life / 2);
     }
-    found
+    Inspection { is_settling, ..found }
 }
 
 /// systemd makes this link anew for each run.
@@ -90,8 +93,9 @@ fn judge(replaced: &[Replaced], lag: i64, is_served: bool, now: i64) -> (Option<
 
 async fn serves_latest(credential: &Credential, uptake: &Uptake) -> Result<bool> {
     let connector = TlsConnector::from(Arc::new(tls::anonymous(&fs::read(&uptake.ca)?)?));
-    let name = credential.names.last().context("it names no server")?.clone().try_into()?;
-    let mut stream = connector.connect(name, TcpStream::connect(&uptake.endpoint).await?).await?;
+    // By address, as its clients do: a Go server may give a caller that names it a newer certificate than the others.
+    let address = credential.names.iter().find_map(|name| name.parse::<IpAddr>().ok()).context("it has no address")?;
+    let mut stream = connector.connect(address.into(), TcpStream::connect(&uptake.endpoint).await?).await?;
     let _ = stream.shutdown().await;
     let served = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
     Ok(served == tls::certificates(&fs::read(&credential.certificate_path)?)?.first())

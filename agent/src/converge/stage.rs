@@ -90,7 +90,7 @@ pub async fn run(node: &Node) {
                 });
                 prune_at = Instant::now() + if pruned.unwrap_or(false) { jitter(PRUNE_PERIOD) } else { tend::PERIOD };
             }
-            () = time::sleep_until(checked_at + renewal::period(tend::PERIOD)) => {
+            () = renewal::next_look(checked_at, tend::PERIOD) => {
                 checked_at = Instant::now();
                 staged.retain(|&digest| is_staged(node, digest));
                 if busy.is_empty() {

@@ -58,6 +58,7 @@ impl Worker {
                 None => outcome.and(probed),
             };
             let (state, period) = match health {
+                Ok(()) if loaded.is_settling => (StepState::Healthy, PERIOD_WHILE_UNHEALTHY),
                 Ok(()) => (StepState::Healthy, PERIOD),
                 Err(_) if granted.is_some() => (StepState::Blocked, PERIOD_WHILE_UNHEALTHY),
                 Err(_) => (StepState::Unhealthy, PERIOD_WHILE_UNHEALTHY),
