@@ -105,6 +105,16 @@ impl Ledger {
         }
     }
 
+    /// A host that leaves etcd has no member to go back to, and would join again under its own name.
+    pub(super) fn forget_former_members(&mut self) {
+        let Some(etcd) = self.etcd.as_ref().filter(|_| self.adoption.is_some()) else { return };
+        let outside = self.nodes.iter_mut().filter(|(name, _)| !etcd.members.contains_key(*name));
+        for originals in outside.filter_map(|(_, node)| node.originals.as_mut()) {
+            originals.components.remove(crate::render::ETCD);
+            originals.etcd = None;
+        }
+    }
+
     pub fn is_mixed(&self) -> bool {
         self.adoption.as_ref().is_some_and(|it| it.mixed)
     }

@@ -35,6 +35,7 @@ impl Ledger {
                 self.nodes.iter_mut().for_each(|(name, it)| it.pod_range = ranges.get(name).copied())
             }
         }
+        self.forget_former_members();
     }
 
     /// As it will be once these are recorded.

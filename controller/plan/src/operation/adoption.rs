@@ -73,7 +73,7 @@ pub fn hand_back(nodes: &[NodeName], at: &Situation) -> Result<Vec<Stage>, Fault
 pub fn refusal(plan: &Plan, ledger: &Ledger) -> Option<Fault> {
     let reason = outgrown(ledger.adoption.as_ref().filter(|it| it.mixed)?, &plan.inputs.lock, ledger)?;
     let problem = format!("the adoption is not finished, and the originals could no longer work once {reason}");
-    Some(Fault::new(KeyPath::default(), problem, "finish it first, with `towline adopt`"))
+    Some(Fault::new(KeyPath::default(), problem, "finish it first, with `towline adopt --resume`"))
 }
 
 fn outgrown(adoption: &Adoption, lock: &Lock, ledger: &Ledger) -> Option<String> {

@@ -21,7 +21,7 @@ pub fn on_hosts(plans: &[&Plan], observed: &Observed) -> Vec<String> {
         let originals: Vec<_> = steps.values().filter(|it| it.original().is_some()).map(|it| &*it.name).collect();
         remarks.extend(
             (!originals.is_empty()).then(|| {
-                format!("the spec does not reach the original {} until `towline adopt`", originals.join(", "))
+                format!("the spec does not reach the original {} until `towline adopt --resume`", originals.join(", "))
             }),
         );
         let is_new = !observed.assigned.get(name).is_some_and(|it| it.is_started());
@@ -38,7 +38,7 @@ pub fn on_hosts(plans: &[&Plan], observed: &Observed) -> Vec<String> {
     }
     let after = || observed.ledger.amended(plans.iter().flat_map(|plan| &plan.header.amendments));
     let unverified = (observed.ledger.adoption.is_some() && after().is_mixed())
-        .then(|| "API servers do not verify kubelets until `towline adopt` has run to its end".to_owned());
+        .then(|| "API servers do not verify kubelets until `towline adopt --resume` has run to its end".to_owned());
     notes.into_iter().map(|(remark, nodes)| format!("{}: {remark}", abridge(&nodes))).chain(unverified).collect()
 }
 
