@@ -97,6 +97,12 @@ pub struct Host {
     variables: Layers,
 }
 
+impl Host {
+    pub fn own_variables(&self) -> impl Iterator<Item = &str> {
+        self.variables.inline.keys().chain(self.variables.filed.keys()).map(|name| &**name)
+    }
+}
+
 #[derive(Default)]
 pub struct Group {
     pub name: Arc<str>,

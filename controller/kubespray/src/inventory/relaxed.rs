@@ -1,10 +1,17 @@
 //! Ansible's YAML parser takes text that the standard does not: brackets and quotes that go on over lines which are not
 //! indented, and a comment right after one.
 
+use crate::limits::{MAX_DEPTH, MAX_FILE_BYTES};
+
 /// The same document as the standard has it, with every key on the line that it was on.
 pub fn standard(text: &str) -> String {
     let mut scanner = Scanner::default();
-    text.lines().for_each(|line| scanner.line(line));
+    for line in text.lines() {
+        // Past the limit, it will be refused whatever follows.
+        if scanner.text.len() <= MAX_FILE_BYTES {
+            scanner.line(line);
+        }
+    }
     scanner.text
 }
 
@@ -42,7 +49,7 @@ impl Scanner {
         while let Some((at, c)) = chars.next() {
             let ends_word = chars.peek().is_none_or(|(_, next)| next.is_whitespace());
             if !self.is_open() {
-                self.margin = (at + 1).min(2 * crate::limits::MAX_DEPTH);
+                self.margin = (at + 1).min(2 * MAX_DEPTH);
             }
             let was_closed = last == '\0';
             last = match (self.quote, c) {

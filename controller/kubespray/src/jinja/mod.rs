@@ -9,7 +9,7 @@ mod python;
 mod source;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::{
         Arc, Mutex, MutexGuard, PoisonError,
         atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
@@ -27,7 +27,7 @@ use objects::{Context, HostVars};
 pub use python::truth;
 
 use crate::{
-    inventory::{self, HostId, Inventory},
+    inventory::{self, Definition, HostId, Inventory},
     limits::{MAX_DEPTH, MAX_FUEL, MAX_TOTAL_FUEL},
     secret::{self, SEAL},
 };
@@ -47,6 +47,9 @@ type Outcome<T> = Result<T, Failure>;
 /// By host, whether it was for a secret, and name.
 type Known = HashMap<(HostId, bool, String), Outcome<Value>>;
 
+/// The variables that differ between hosts although the inventory does not set them.
+pub const OF_HOST: [&str; 3] = ["inventory_hostname", "inventory_hostname_short", "ansible_host"];
+
 pub struct Engine {
     pub inventory: Inventory,
     pub environment: BTreeMap<String, String>,
@@ -55,6 +58,8 @@ pub struct Engine {
     jinja: Environment<'static>,
     groups: Value,
     known: Mutex<Known>,
+    /// While tracing.
+    asked: Mutex<Option<HashSet<String>>>,
     depth: AtomicUsize,
     fuel: AtomicU64,
 }
@@ -79,12 +84,35 @@ impl Engine {
         let defaults = pairs(&inventory::value_of(include_str!("defaults.yml"))?).map(|(k, v)| (k.to_string(), v));
         let names = |hosts: &[HostId]| hosts.iter().map(|&id| &inventory.hosts[id].name).collect::<Value>();
         let groups = Value::from_pairs(inventory.groups.iter().map(|it| (&it.name, names(&it.hosts))));
-        let (known, depth, fuel) = Default::default();
-        Ok(Arc::new(Self { defaults: defaults.collect(), inventory, environment, jinja, groups, known, depth, fuel }))
+        let (known, asked, depth, fuel) = Default::default();
+        Ok(Arc::new(Self {
+            defaults: defaults.collect(),
+            inventory,
+            environment,
+            jinja,
+            groups,
+            known,
+            asked,
+            depth,
+            fuel,
+        }))
     }
 
     pub fn scope(self: &Arc<Self>, host: HostId) -> Scope {
         Scope { engine: self.clone(), host, in_secret: false }
+    }
+
+    /// The names of all variables that `work` asks for, itself or through templates.
+    pub fn trace(&self, work: impl FnOnce()) -> HashSet<String> {
+        // A value that is known already would hide what it rests on.
+        *self.known() = Known::new();
+        *self.asked() = Some(HashSet::new());
+        work();
+        self.asked().take().unwrap_or_default()
+    }
+
+    fn asked(&self) -> MutexGuard<'_, Option<HashSet<String>>> {
+        self.asked.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn known(&self) -> MutexGuard<'_, Known> {
@@ -117,9 +145,16 @@ pub struct Scope {
 }
 
 impl Scope {
+    pub fn definition(&self, name: &str) -> Option<&Arc<Definition>> {
+        if let Some(asked) = &mut *self.engine.asked() {
+            asked.insert(name.into());
+        }
+        self.engine.inventory.definition(self.host, name)
+    }
+
     pub fn get(&self, name: &str) -> Outcome<Option<Value>> {
         let engine = &self.engine;
-        let definition = engine.inventory.definition(self.host, name).inspect(|it| it.mark_used());
+        let definition = self.definition(name).inspect(|it| it.mark_used());
         let Some(raw) = definition.map(|it| &it.value).or(engine.defaults.get(name)) else { return self.magic(name) };
         if raw.as_object().is_none() && !is_template(raw) {
             return self.member(name, raw).map(Some);

@@ -1,7 +1,9 @@
 //! What may differ from node to node: labels, taints, and the settings of each component that it runs.
 
+use std::collections::{HashMap, HashSet};
+
 use serde_json::{Map, Value};
-use towline_plan::spec::{CONTROL_PLANE, ETCD};
+use towline_plan::spec::{CONTROL_PLANE, ETCD, KeyPath};
 
 use super::{
     apiserver,
@@ -10,20 +12,59 @@ use super::{
     table,
     variables::{Name, Variables, holds_secret, text, truth},
 };
-use crate::{inventory::words, secret::is_secret_name};
+use crate::{
+    inventory::{GroupId, words},
+    jinja::OF_HOST,
+    secret::is_secret_name,
+};
 
-pub fn of(variables: &Variables, node: &Node) -> Settings {
-    let mut settings = Settings::default();
-    if node.is_in(ETCD) {
-        etcd(variables, &mut settings);
+type Part = (fn(&Node) -> bool, fn(&Variables, &mut Settings));
+
+/// No two of them set the same key.
+const PARTS: [Part; 5] = [
+    (|node| node.is_in(ETCD), etcd),
+    (|node| node.is_in(CONTROL_PLANE), control_plane),
+    (Node::has_kubelet, marks),
+    (Node::has_kubelet, kubelet),
+    (|_| true, sysctls),
+];
+
+/// One part of the settings of some nodes.
+pub struct Shared<'a> {
+    pub settings: Settings,
+    pub nodes: Vec<&'a Node>,
+}
+
+/// A part is translated once for all hosts that have the same groups, unless it asks for something of a host's own.
+pub fn translate<'a>(first: &Variables, nodes: &'a [Node]) -> Vec<Shared<'a>> {
+    let mut all: Vec<Shared> = Vec::new();
+    for (is_for, part) in PARTS {
+        let mut known: HashMap<&[GroupId], (usize, HashSet<String>)> = HashMap::new();
+        for node in nodes.iter().filter(|node| is_for(node)) {
+            let host = &first.inventory().hosts[node.host];
+            let is_common = |asked: &HashSet<String>| !host.own_variables().chain(OF_HOST).any(|it| asked.contains(it));
+            let mut settings = Settings::default();
+            match known.get(host.groups.as_slice()) {
+                Some((index, asked)) if is_common(asked) => {
+                    all[*index].nodes.push(node);
+                    continue;
+                }
+                Some(_) => part(&first.of(node.host), &mut settings),
+                None => {
+                    let asked = first.engine.trace(|| part(&first.of(node.host), &mut settings));
+                    // Variables of this host's own would be lacking on the next, which is traced in its place.
+                    if !host.own_variables().any(|it| asked.contains(it)) {
+                        known.insert(&host.groups, (all.len(), asked));
+                    }
+                }
+            }
+            all.push(Shared { settings, nodes: vec![node] });
+        }
     }
-    if node.is_in(CONTROL_PLANE) {
-        control_plane(variables, &mut settings);
-    }
-    if node.has_kubelet() {
-        marks(variables, &mut settings);
-        kubelet(variables, &mut settings);
-    }
+    all
+}
+
+fn sysctls(variables: &Variables, settings: &mut Settings) {
     for sysctl in variables.list("additional_sysctl") {
         match (sysctl["name"].as_str(), text(&sysctl["value"]).filter(|_| !holds_secret(&sysctl))) {
             (Some(name), Some(value)) => {
@@ -32,10 +73,10 @@ pub fn of(variables: &Variables, node: &Node) -> Settings {
             _ => variables.fault("additional_sysctl", "an item cannot be read", "give each a `name` and a `value`"),
         }
     }
-    settings
 }
 
 fn marks(variables: &Variables, settings: &mut Settings) {
+    settings.0.extend(custom_flags(variables).filter(|(path, _)| path.0[0] != "components"));
     let has_kind = |name, is_right: fn(&Value) -> bool, kind| {
         let value = variables.raw(name);
         if value.as_ref().is_some_and(|it| !is_right(it) && !holds_secret(it)) {
@@ -144,9 +185,7 @@ fn kubelet(variables: &Variables, settings: &mut Settings) {
     for name in ["kubelet_config_extra_args", "kubelet_node_config_extra_args"] {
         merge(variables, name, &["components", "kubelet", "config"], settings);
     }
-    for name in ["kubelet_custom_flags", "kubelet_node_custom_flags"] {
-        flags(variables, name, settings);
-    }
+    settings.0.extend(custom_flags(variables).filter(|(path, _)| path.0[0] == "components"));
 }
 
 /// Each value has a path of its own, so that a group's maps merge with the cluster's.
@@ -161,6 +200,15 @@ fn merge(variables: &Variables, name: Name, at: &[&str], settings: &mut Settings
         }
     }
     descend(&variables.public_entries(name), at, variables.origin(name), settings);
+}
+
+/// Those for labels and taints become labels and taints.
+fn custom_flags(variables: &Variables) -> impl Iterator<Item = (KeyPath, (Value, Origin))> {
+    let mut settings = Settings::default();
+    for name in ["kubelet_custom_flags", "kubelet_node_custom_flags"] {
+        flags(variables, name, &mut settings);
+    }
+    settings.0.into_iter()
 }
 
 fn flags(variables: &Variables, name: Name, settings: &mut Settings) {

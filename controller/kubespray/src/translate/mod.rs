@@ -26,8 +26,7 @@ use crate::{Import, Remarks, jinja::Engine, remarks};
 
 pub fn run(engine: &Arc<Engine>, name: Option<ClusterName>) -> Result<Import> {
     let (inventory, log) = (&engine.inventory, RefCell::new(Log::default()));
-    let of = |host| Variables::new(engine, host, &log);
-    let first = &of(nodes::first_of_control_plane(inventory)?);
+    let first = &Variables::new(engine, nodes::first_of_control_plane(inventory)?, &log);
     let mut draft = Draft::new(name.map_or_else(|| cluster_name(first), |it| it.to_string()));
 
     let nodes = nodes::translate(first, &mut draft)?;
@@ -37,7 +36,7 @@ pub fn run(engine: &Arc<Engine>, name: Option<ClusterName>) -> Result<Import> {
     downloads::translate(first, &mut draft);
     registries::translate(first, &mut draft);
     openstack::translate(first, &mut draft);
-    let settings: Vec<_> = nodes.iter().map(|node| components::of(&of(node.host), node)).collect();
+    let settings = components::translate(first, &nodes);
     network::fit_calico(first, &nodes, &settings, &mut draft);
     share::place(inventory, &nodes, settings, &mut draft);
 

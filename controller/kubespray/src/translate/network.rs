@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 use towline_plan::{Version, spec::KeyPath};
 
 use super::{
-    draft::{Draft, Settings},
+    components::Shared,
+    draft::Draft,
     nodes::Node,
     table,
     variables::{Name, Variables, holds_secret, texts},
@@ -104,13 +105,15 @@ fn stub_domains(first: &Variables, name: Name) -> BTreeMap<String, Vec<String>> 
 
 /// Calico allots addresses itself, so Kubespray lets its clusters outgrow `kube_network_node_prefix`. Towline gives
 /// every Node a range, so the prefix must suit both the count of nodes and their pods.
-pub fn fit_calico(first: &Variables, nodes: &[Node], settings: &[Settings], draft: &mut Draft) {
+pub fn fit_calico(first: &Variables, nodes: &[Node], settings: &[Shared], draft: &mut Draft) {
     let at = |key| draft.settings.get(key);
     let subnet = at("network.podSubnet").and_then(|it| it.as_str()?.parse::<Ipv4Net>().ok());
     let (Some(subnet), Some(given)) = (subnet, at("network.nodePrefix").and_then(Value::as_u64)) else { return };
     let path = KeyPath::new(["components", "kubelet", "config", "maxPods"]);
-    let pods = settings.iter().map(|it| it.0.get(&path).and_then(|it| it.0.as_u64()).unwrap_or(110)).max().unwrap_or(0);
+    let limits = settings.iter().filter_map(|it| Some((it.settings.0.get(&path)?.0.as_u64()?, it.nodes.len() as u64)));
     let kubelets = nodes.iter().filter(|it| it.has_kubelet()).count() as u64;
+    let usual = (limits.clone().map(|(_, nodes)| nodes).sum::<u64>() < kubelets).then_some(110);
+    let pods = limits.map(|(pods, _)| pods).chain(usual).max().unwrap_or(0);
     let fits = |prefix: &u64| {
         let bits = prefix.checked_sub(subnet.prefix_len().into()).filter(|_| *prefix <= 28);
         bits.is_some_and(|bits| 1 << bits >= kubelets && (1 << (32 - prefix)) - 3 >= pods)

@@ -13,7 +13,8 @@ use towline_plan::spec::{CONTROL_PLANE, ETCD, KeyPath};
 use towline_proto::GroupName;
 
 use super::{
-    draft::{Draft, Origin, Settings},
+    components::Shared,
+    draft::{Draft, Origin},
     nodes::{BUILT_IN, Node},
 };
 use crate::inventory::{DERIVED, GroupId, Inventory};
@@ -53,12 +54,15 @@ struct Holders<'a> {
     nodes: Vec<(&'a Node, Origin)>,
 }
 
-pub fn place(inventory: &Inventory, nodes: &[Node], settings: Vec<Settings>, draft: &mut Draft) {
+pub fn place(inventory: &Inventory, nodes: &[Node], settings: Vec<Shared>, draft: &mut Draft) {
     let mut paths: BTreeMap<KeyPath, BTreeMap<String, Holders>> = BTreeMap::new();
-    for (node, settings) in nodes.iter().zip(settings) {
+    for Shared { settings, nodes } in settings {
         for (path, (value, origin)) in settings.0 {
             let holders = paths.entry(path).or_default().entry(value.to_string());
-            holders.or_insert(Holders { value, nodes: Vec::new() }).nodes.push((node, origin));
+            holders
+                .or_insert(Holders { value, nodes: Vec::new() })
+                .nodes
+                .extend(nodes.iter().map(|&node| (node, origin)));
         }
     }
     let is_usable = |name: &str| {

@@ -49,7 +49,7 @@ impl<'a> Variables<'a> {
     /// By the inventory, and not only by Kubespray.
     pub fn is_set(&self, name: Name) -> bool {
         self.log.borrow_mut().consulted.insert(name);
-        self.inventory().definition(self.host, name).is_some()
+        self.scope.definition(name).is_some()
     }
 
     pub fn rests_on_fact(&self, name: Name) -> bool {

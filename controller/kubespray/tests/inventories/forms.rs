@@ -108,6 +108,19 @@ fn every_node_ends_up_with_its_own_values() {
 }
 
 #[test]
+fn hosts_of_the_same_groups_may_still_differ() {
+    let hosts = format!("{HOSTS}w2 zone=b\nw3\nw4 zone=c\n");
+    for (template, expected) in [("{{ zone | d('a') }}", ["a", "b", "a", "c"]), ("{{ own }}", ["w1", "w2", "w3", "w4"])]
+    {
+        let variables = format!(
+            "own: '{{{{ inventory_hostname }}}}'\nkube_override_hostname: '{{{{ own }}}}'\nnode_labels: {{a: \"{template}\"}}"
+        );
+        let spec = import(&[("hosts.ini", &hosts), ("group_vars/all.yml", &variables)]).unwrap().spec;
+        assert_eq!(["w1", "w2", "w3", "w4"].map(|name| &*spec.nodes[name].labels["a"]), expected);
+    }
+}
+
+#[test]
 fn calico_clusters_may_outgrow_the_node_prefix() {
     let imported = import(&[("hosts.ini", &format!("{HOSTS}n[1:100]\n"))]).unwrap();
     assert_eq!(imported.spec.network.node_prefix, 25);
