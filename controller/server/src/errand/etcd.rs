@@ -63,7 +63,7 @@ struct SnapshotResponse {
 }
 
 impl StatusResponse {
-    fn id(&self) -> u64 {
+    pub fn id(&self) -> u64 {
         self.header.as_ref().map_or(0, |header| header.member_id)
     }
 
@@ -101,7 +101,11 @@ pub struct Member(Grpc<Channel>);
 
 impl Member {
     pub fn on(cluster: &Arc<Cluster>, node: &NodeName) -> Self {
-        Self(Grpc::new(tunnel::channel(cluster, Service::Etcd, Some(node.clone()))))
+        Self::over(tunnel::channel(cluster, Service::Etcd, Some(node.clone())))
+    }
+
+    pub fn over(channel: Channel) -> Self {
+        Self(Grpc::new(channel))
     }
 
     pub(crate) async fn call<T: prost::Message + Default + 'static>(

@@ -26,6 +26,7 @@ use towline_plan::{
     snapshot::Cause,
 };
 use towline_proto::{Digest, NodeRecord, SealedStep, resource::Kind};
+pub use turnover::{Seat, seats};
 pub use watch::watch_nodes;
 
 use crate::cluster::Cluster;

@@ -29,16 +29,16 @@ struct ListResponse {
 }
 
 #[derive(prost::Message)]
-struct Seat {
+pub struct Seat {
     #[prost(uint64, tag = "1")]
-    id: u64,
+    pub id: u64,
     /// Empty until the member has started.
     #[prost(string, tag = "2")]
-    name: String,
+    pub name: String,
     #[prost(string, repeated, tag = "3")]
-    peer_urls: Vec<String>,
+    pub peer_urls: Vec<String>,
     #[prost(bool, tag = "5")]
-    is_learner: bool,
+    pub is_learner: bool,
 }
 
 #[derive(prost::Message)]
@@ -66,6 +66,11 @@ impl Seat {
 struct Roll {
     voter: Member,
     seats: Vec<Seat>,
+}
+
+/// The members, as a quorum has them.
+pub async fn seats(voter: Member) -> Result<Vec<Seat>> {
+    Ok(Roll::of(voter).await?.seats)
 }
 
 impl Roll {

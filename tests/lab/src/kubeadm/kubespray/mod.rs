@@ -155,8 +155,9 @@ fn add_nginx(host: &Host, servers: &[Host]) -> Result<()> {
     write_yaml(host, "/etc/kubernetes/manifests/nginx-proxy.yml", &pod)
 }
 
-/// kubeadm's manifest for CoreDNS, under Kubespray's name and address.
+/// kubeadm's manifest for CoreDNS, under Kubespray's name and address. The hosts' resolver would lead back to it.
 pub fn coredns(manifest: &str) -> String {
+    let manifest = manifest.replace("forward . /etc/resolv.conf", &format!("forward . {}", hub::ADDRESS));
     manifest.replace("10.233.0.10", DNS_ADDRESS).replace("  name: kube-dns", "  name: coredns")
 }
 
@@ -174,7 +175,6 @@ pub fn point_kubelet_at_loopback(host: &Host) -> Result<()> {
     host.sh(&format!("{script}; systemctl restart kubelet")).map(drop)
 }
 
-/// Only once CoreDNS runs, since a new pod of it would forward to itself.
 pub fn point_resolver_at_the_cluster(host: &Host) -> Result<()> {
     let servers = format!("nameserver {DNS_ADDRESS}\nnameserver {}", hub::ADDRESS);
     let search = "search default.svc.cluster.local svc.cluster.local";
