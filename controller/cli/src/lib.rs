@@ -70,6 +70,8 @@ enum Command {
     History(status::Args),
     /// Return to an earlier plan
     Rollback(change::RollbackArgs),
+    /// Destroy a cluster: clean every host, and free its name. Volumes, etcd's data and snapshots are kept
+    Reset(upkeep::ResetArgs),
     /// Carry all that a spec downloads into an air gap
     Bundle(bundle::Args),
     /// List and replace certificates and keys
@@ -121,6 +123,7 @@ async fn run(Cli { credentials, command }: Cli) -> Result<()> {
         Command::Node(command) => node::run(client, command).await,
         Command::History(args) => status::history(client, args).await,
         Command::Rollback(args) => change::rollback(client, args).await,
+        Command::Reset(args) => upkeep::reset(client, args).await,
         Command::Bundle(args) => bundle::run(client, args).await,
         Command::Certs(command) => certs::run(client, command).await,
         Command::Kubeconfig(args) => kubeconfig::run(client, args).await,

@@ -139,10 +139,15 @@ fn addresses(listen: SocketAddr, advertise: Vec<String>) -> Result<Vec<String>> 
 
 impl Controller {
     pub fn clusters(&self) -> Vec<Arc<Cluster>> {
-        lock(&self.clusters).values().cloned().collect()
+        lock(&self.clusters).values().filter(|it| !it.is_retired()).cloned().collect()
     }
 
     pub fn get(&self, name: &str) -> Option<Arc<Cluster>> {
+        self.latest(name).filter(|it| !it.is_retired())
+    }
+
+    /// Even one that has been reset, so that whoever follows its last plan sees that complete.
+    pub fn latest(&self, name: &str) -> Option<Arc<Cluster>> {
         lock(&self.clusters).get(name).cloned()
     }
 
@@ -167,7 +172,7 @@ impl Controller {
 
     pub fn get_or_create(&self, name: &ClusterName) -> Result<Arc<Cluster>> {
         let mut clusters = lock(&self.clusters);
-        if let Some(cluster) = clusters.get(name) {
+        if let Some(cluster) = clusters.get(name).filter(|it| !it.is_retired()) {
             return Ok(cluster.clone());
         }
         let cluster = Cluster::create(name.clone(), &self.shared)?;

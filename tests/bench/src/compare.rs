@@ -30,26 +30,36 @@ pub fn compare(
                 continue;
             }
             println!("\n{name}: {side:?}, run {run} of {runs}");
-            let lab = Lab::fresh()?;
-            match side {
-                Side::Towline => lab.unpack_packages()?,
-                Side::Kubeadm => images::ensure_kubeadm(&lab.parts)?,
-            }
+            let lab = fresh_lab(side)?;
             let hosts = lab.boot(&FIVE_HOSTS)?;
             // The last run's unwritten pages would slow this one's first fsync.
             lab.hub().run(&["sync"])?;
             times.push(round(measure(side, &lab, &hosts).inspect_err(|_| lab.print_logs())?));
         }
     }
-    let (ours, theirs) = (median(&towline), median(&kubeadm));
-    Ok(json!({
+    Ok(figures(name, &towline, &kubeadm))
+}
+
+/// An empty lab, with what a side installs from at hand.
+pub fn fresh_lab(side: Side) -> Result<Lab> {
+    let lab = Lab::fresh()?;
+    match side {
+        Side::Towline => lab.unpack_packages()?,
+        Side::Kubeadm => images::ensure_kubeadm(&lab.parts)?,
+    }
+    Ok(lab)
+}
+
+pub fn figures(name: &str, towline: &[f64], kubeadm: &[f64]) -> Value {
+    let (ours, theirs) = (median(towline), median(kubeadm));
+    json!({
         "benchmark": name,
         "towline_seconds": ours,
         "towline_runs": towline,
         "kubeadm_seconds": theirs,
         "kubeadm_runs": kubeadm,
         "speedup": theirs.zip(ours).map(|(theirs, ours)| round(theirs / ours)),
-    }))
+    })
 }
 
 pub fn median(values: &[f64]) -> Option<f64> {

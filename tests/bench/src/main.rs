@@ -4,6 +4,7 @@ mod compare;
 mod idle;
 mod import;
 mod install;
+mod join;
 mod peers;
 mod transfer;
 mod upgrade;
@@ -20,10 +21,10 @@ use crate::compare::{Schedule, Side};
 struct Options {
     /// Without it, every benchmark runs
     name: Option<Benchmark>,
-    /// Runs of each side [default: 3 for install and import, 1 for upgrade and transfer]
+    /// Runs of each side [default: 3 for install, join and import, 1 for upgrade and transfer]
     #[arg(long)]
     runs: Option<NonZeroUsize>,
-    /// Run only one side of install or upgrade
+    /// Run only one side of install, join or upgrade
     #[arg(long)]
     only: Option<Side>,
     /// Agents in peers
@@ -40,6 +41,7 @@ struct Options {
 #[derive(Clone, Copy, ValueEnum)]
 enum Benchmark {
     Install,
+    Join,
     Upgrade,
     Peers,
     Transfer,
@@ -63,6 +65,7 @@ fn run(options: &Options) -> Result<()> {
     for benchmark in options.name.as_ref().map_or(all, std::slice::from_ref) {
         let figures = match benchmark {
             Benchmark::Install => install::run(schedule(3))?,
+            Benchmark::Join => join::run(schedule(3))?,
             Benchmark::Upgrade => upgrade::run(schedule(1))?,
             Benchmark::Peers => peers::run(peers::Size {
                 agents: options.agents.into(),

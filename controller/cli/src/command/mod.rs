@@ -18,6 +18,7 @@ pub mod spec;
 pub mod status;
 mod supply;
 pub mod token;
+pub mod upkeep;
 
 use towline_proto::{ClusterName, ClusterRef};
 

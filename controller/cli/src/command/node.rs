@@ -27,10 +27,13 @@ pub enum Command {
         #[command(flatten)]
         order: OrderArgs,
     },
+    /// Drain each node in turn, run a command there and reboot it, within the rollout's budgets
+    Maintain(super::upkeep::MaintainArgs),
 }
 
 pub async fn run(client: &mut Client, command: Command) -> Result<()> {
     let (procedure, order) = match command {
+        Command::Maintain(args) => return super::upkeep::maintain(client, args).await,
         Command::Remove { name, force, order } => (Procedure::Remove(Departure { node: name, force }), order),
         Command::Replace { name, force, order } => (Procedure::Replace(Departure { node: name, force }), order),
     };

@@ -29,6 +29,9 @@ pub fn summary(status: &Status) -> String {
         format!("{} of {} Ready", kubelets.iter().filter(|&&ready| ready).count(), count(kubelets.len(), "node"));
     let skipped: Vec<_> = status.nodes.iter().filter(|node| node.skipped).map(|node| &*node.name).collect();
     let skipped = if skipped.is_empty() { String::new() } else { format!("; skipped {}", skipped.join(", ")) };
+    if status.nodes.is_empty() {
+        return format!("Plan {} ({}) is complete: no node is left", status.plan, status.title);
+    }
     format!("Plan {} is complete: {ready}{skipped}", status.plan)
 }
 
@@ -48,6 +51,7 @@ pub fn failure(status: &Status) -> Option<String> {
     let next = match status.phase {
         RolloutPhase::RolledBack => format!("plan {} was rolled back; correct the spec, then `towline apply`", it.plan),
         RolloutPhase::RollingBack => format!("plan {} is being rolled back", it.plan),
+        _ if it.step == "task" => "remove the cause, and give a new order for that node".into(),
         _ => "correct the spec and `towline apply`, try again with `towline rollout resume`, or `towline rollback`"
             .into(),
     };

@@ -131,7 +131,7 @@ impl<'a> Engine<'a> {
     }
 
     /// Cleans and forgets the leaving nodes that have no role left. Returns whether this pass waits for none.
-    fn see_off(&mut self) -> bool {
+    pub(super) fn see_off(&mut self) -> bool {
         let turnover = &self.observed.ledger.turnover;
         let mut done = turnover.stale_nodes.is_empty();
         for name in &turnover.stale_nodes {

@@ -2,9 +2,16 @@
 
 use towline_proto::{Assignment, Leave, NodeName, Order};
 
-use super::{Action, Assigned, Blocker, Engine, Urgency, install::disconnected};
+use super::{Action, Assigned, Blocker, Decision, Engine, Urgency, install::disconnected};
 
 impl Engine<'_> {
+    /// In a reset nothing is converged: every node leaves, and then the plan is complete.
+    pub(super) fn dissolve(mut self) -> Decision {
+        let done = self.see_off();
+        self.conclude(&[], done);
+        self.finish(Vec::new())
+    }
+
     /// Has a host cleaned, and says why it is not yet. Its key must be revoked only afterwards, or it could not answer.
     /// The node must be none of this pass's `nodes`, since this writes its assignment.
     pub(super) fn clean_host(&mut self, name: &NodeName) -> Result<(), Blocker> {

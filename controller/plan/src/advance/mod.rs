@@ -51,6 +51,9 @@ pub fn advance(plans: &Plans, observed: &Observed, now: Now) -> Decision {
     if let owed @ [_, ..] = observed.rollout.owed(&plans.active.header) {
         return engine.amend(owed);
     }
+    if observed.ledger.is_reset {
+        return engine.dissolve();
+    }
     if let Some(restoring) = &observed.ledger.data.restore {
         return engine.hold_still(restoring);
     }

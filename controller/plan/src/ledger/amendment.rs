@@ -16,6 +16,8 @@ pub enum Amendment {
     /// Revokes the role's kubeconfigs of earlier generations.
     Role(super::Role, u64),
     Keys(Box<Keys>),
+    /// The whole cluster goes.
+    Reset,
     Turnover(super::Move),
     /// Those that the Nodes of an adopted cluster have. No other node keeps one.
     PodRanges(std::collections::BTreeMap<towline_proto::NodeName, ipnet::Ipv4Net>),
@@ -30,6 +32,8 @@ impl Ledger {
             Amendment::Etcd(cluster) => self.set_etcd(cluster),
             Amendment::Turnover(change) => self.make_move(change),
             Amendment::Floor(tier, floor) => _ = self.floors.insert(*tier, *floor),
+            // No API server will be left to delete a Node.
+            Amendment::Reset => (self.is_reset, self.turnover.stale_nodes) = (true, [].into()),
             Amendment::Keys(keys) => self.keys = (**keys).clone(),
             Amendment::PodRanges(ranges) => {
                 self.nodes.iter_mut().for_each(|(name, it)| it.pod_range = ranges.get(name).copied())

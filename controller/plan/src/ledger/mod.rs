@@ -46,6 +46,9 @@ pub struct Ledger {
     pub roles: Roles,
     /// The minor release that each tier's data has reached, below which it cannot go.
     pub floors: BTreeMap<Tier, Floor>,
+    /// A reset has begun. The controller deletes the cluster once no node is left.
+    #[serde(default)]
+    pub is_reset: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -9,6 +9,7 @@ mod network;
 mod procedure;
 mod refusals;
 mod restore;
+mod reset;
 mod scope;
 mod stage;
 mod turnover;

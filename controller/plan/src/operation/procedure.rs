@@ -18,6 +18,7 @@ pub enum Procedure {
     Convert(Vec<towline_proto::NodeName>),
     HandBack(Vec<towline_proto::NodeName>),
     Maintain(super::Maintenance),
+    Reset { force: bool },
     Remove(super::Departure),
     Replace(super::Departure),
 }
@@ -31,6 +32,7 @@ impl Procedure {
             Self::Convert(nodes) => super::adoption::convert(nodes, at),
             Self::HandBack(nodes) => super::adoption::hand_back(nodes, at),
             Self::Maintain(it) => it.stages(at),
+            Self::Reset { force } => super::reset::stages(*force, at),
             Self::Remove(it) => it.removal(at),
             Self::Replace(it) => it.replacement(at),
         }

@@ -14,6 +14,9 @@ use crate::{
 
 /// `plan` is the operation's last, and `ledger` is as the operation leaves it.
 pub fn refusals(plan: &Plan, current: Option<&Plans>, observed: &Observed, ledger: &Ledger) -> Vec<Fault> {
+    if let Some(faults) = super::reset::refusals(plan, ledger) {
+        return faults;
+    }
     let mut faults = enrolled_nodes(plan, ledger);
     if let Some(current) = current.filter(|_| observed.assigned.values().any(|it| it.is_started())) {
         faults.extend(network::refusals(plan, current.active.spec(), observed));

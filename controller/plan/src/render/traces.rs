@@ -57,7 +57,7 @@ fn of_kubelet(overrides: &Component) -> Traces {
         cgroups: words("/kubepods.slice /kubepods"),
         trees: vec![
             state,
-            tree(directory(overrides, "podLogsDir", "/var/log/pods"), "*_*"),
+            tree(directory(overrides, "podLogsDir", "/var/log/pods"), "*"),
             tree("/var/log/containers", "*.log"),
             tree("/usr/libexec/kubernetes", "kubelet-plugins/volume/exec/"),
         ],
@@ -75,8 +75,8 @@ fn of_containerd(overrides: &Component) -> Traces {
     let unmount = words(&format!("{TASKS}/*/rootfs {}/sandboxes/*/shm", containerd::CRI));
     let data = vec![
         tree(root, "io.containerd.* tmpmounts/"),
-        tree(state, "io.containerd.* s/"),
-        tree("/opt/containerd", "*/"),
+        tree(state, "io.containerd.* containerd.sock* s/"),
+        tree("/run/nri", "nri.sock"), tree("/opt/containerd", "*/"),
     ];
     Traces {
         runtime: Some(Runtime {

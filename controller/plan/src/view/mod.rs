@@ -7,6 +7,7 @@ mod expiry;
 mod notes;
 mod objects;
 mod preview;
+mod reset;
 mod status;
 mod turnover;
 

@@ -141,7 +141,7 @@ impl Preview {
         }
         preview.note_restore(plans);
         preview.warnings.extend(super::notes::on_hosts(plans, observed));
-        preview
+        preview.of_reset(plans, observed)
     }
 
     pub fn changes_nothing(&self) -> bool {

@@ -21,6 +21,7 @@ mod refusals;
 mod rendering;
 mod renewal;
 mod restore;
+mod reset;
 mod rollouts;
 mod storage;
 mod upstream;

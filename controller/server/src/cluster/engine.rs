@@ -59,7 +59,7 @@ impl Cluster {
                 self.run_errands(state, decision.errands);
                 self.note_waits(state, decision.waiting);
                 state.renewing = decision.renewing;
-                return Ok(());
+                return self.retire_if_reset(state);
             }
         }
         bail!("the rollout does not settle")

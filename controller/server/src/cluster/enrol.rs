@@ -16,6 +16,9 @@ impl Cluster {
         let token =
             state.tokens.get(&request.token_id).filter(|token| token.secret == Digest::of(&request.token_secret));
         let Some(token) = token.cloned() else { return Ok(None) };
+        if state.observed.ledger.is_reset {
+            return Err(denied(format!("cluster {} is being reset; make a new token once it has been", self.name)));
+        }
         let (name, pool) = match &token.scope {
             TokenScope::Node(name) => (name.clone(), None),
             TokenScope::Group(group) => {

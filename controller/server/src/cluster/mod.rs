@@ -13,6 +13,7 @@ mod kubeconfigs;
 mod procedure;
 mod propose;
 mod publish;
+mod retire;
 pub mod session;
 mod state;
 mod tokens;
@@ -28,6 +29,7 @@ use tokio::{
     sync::{Mutex, Notify, watch},
     time::Instant,
 };
+use tokio_util::sync::CancellationToken;
 use towline_common::unix_seconds;
 use towline_plan::{Inputs, advance::Now};
 use towline_proto::{ClusterName, Peers};
@@ -55,6 +57,8 @@ pub struct Cluster {
     /// With the inputs that it was made for.
     upstream: std::sync::Mutex<Option<(Arc<Inputs>, Arc<Upstream>)>>,
     opened: Instant,
+    /// It has been reset, and its records are gone.
+    retired: CancellationToken,
 }
 
 impl Cluster {
@@ -78,12 +82,18 @@ impl Cluster {
             kubernetes: OnceLock::new(),
             upstream: None.into(),
             opened: Instant::now(),
+            retired: CancellationToken::new(),
         });
-        tokio::spawn(cluster.clone().run());
-        tokio::spawn(cluster.clone().keep_bindings());
-        tokio::spawn(errand::watch_nodes(cluster.clone()));
-        tokio::spawn(crate::etcd::watch(cluster.clone()));
+        cluster.spawn(cluster.clone().run());
+        cluster.spawn(cluster.clone().keep_bindings());
+        cluster.spawn(errand::watch_nodes(cluster.clone()));
+        cluster.spawn(crate::etcd::watch(cluster.clone()));
         Ok(cluster)
+    }
+
+    /// Runs `work` for as long as the cluster exists.
+    fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.retired.clone().run_until_cancelled_owned(work));
     }
 
     pub fn now(&self) -> Now {

@@ -91,6 +91,10 @@ impl Vault {
         })
     }
 
+    pub fn generations(&self, name: &str) -> impl Iterator<Item = u64> {
+        self.0.keys().filter(move |(it, _)| it == name).map(|(_, generation)| *generation)
+    }
+
     pub fn absorb(&mut self, new: Self) {
         self.0.extend(new.0);
     }

@@ -55,7 +55,8 @@ impl Operator for Controller {
     }
 
     async fn watch(&self, request: Request<ClusterRef>) -> Answer<Messages<Document>> {
-        answer(self.find(Some(request.get_ref())).map(statuses))
+        let cluster = request.get_ref();
+        answer(self.latest(&cluster.name).map_or_else(|| self.find(Some(cluster)), Ok).map(statuses))
     }
 
     async fn control(&self, request: Request<ControlRequest>) -> Answer<Empty> {

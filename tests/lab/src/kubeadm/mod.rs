@@ -41,6 +41,15 @@ pub fn install(lab: &Lab, hosts: &[Host], clock: &Stopwatch) -> Result<()> {
     Ok(())
 }
 
+/// Makes a bare host a worker. Its pods reach no other host's.
+pub fn add_worker(lab: &Lab, host: &Host, first: &Host, clock: &Stopwatch) -> Result<()> {
+    let range = [(host, format!("10.244.{}.0/24", host.address.octets()[3]))];
+    clock.step("download, start containerd, pull images", || {
+        side_by_side(&[&|| prepare(lab, host, PACKAGED_UNITS), &|| lay_network(host, &range)])
+    })?;
+    clock.step("kubeadm join", || join(host, first))
+}
+
 fn cluster_configuration(lab: &Lab, endpoint: &str) -> Result<Value> {
     Ok(json!({
         "apiVersion": "kubeadm.k8s.io/v1beta4",
