@@ -126,7 +126,8 @@ impl ServerCertVerifier for Pinned {
         let stranger = |_| rustls::Error::General("this is not the controller that made the token".into());
         let verifier =
             WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build().map_err(stranger)?;
-        verifier.verify_server_cert(leaf, &[], name, ocsp, now)
+        // A CA that has been replaced leads to the present one through its endorsement.
+        verifier.verify_server_cert(leaf, chain, name, ocsp, now)
     }
 
     fn verify_tls12_signature(

@@ -47,11 +47,12 @@ impl Identity {
         Validity::of(self.credentials.certificate.as_bytes()).map_or(true, crate::renewal::is_due)
     }
 
-    /// Presents no certificate, since the one that it has may have expired.
     pub async fn renew_if_due(&mut self) -> Result<()> {
-        if !self.is_due() {
-            return Ok(());
-        }
+        if self.is_due() { self.renew().await } else { Ok(()) }
+    }
+
+    /// Presents no certificate, since the one that it has may have expired, or be of a CA that has been replaced.
+    pub async fn renew(&mut self) -> Result<()> {
         let Credentials { controllers, trust, certificate, key } = &mut self.credentials;
         let channel = proxy::dial(controllers, tls::anonymous(trust.as_bytes())?).await?.channel;
         let request =

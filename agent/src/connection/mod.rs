@@ -72,6 +72,10 @@ async fn session(identity: &mut Identity, node: &Arc<Node>, instance_id: &str) -
     let reports = WatchStream::new(node.report.subscribe()).map(from_agent::Kind::Report);
     let messages = tokio_stream::once(hello).chain(reports.merge(ReceiverStream::new(queued)));
     let opened = controller.client().session(messages.map(|kind| FromAgent { kind: Some(kind) })).await;
+    // A controller that hangs up, and gives no answer, has refused the certificate. Its CA may have been replaced.
+    if opened.as_ref().is_err_and(|status| std::error::Error::source(status).is_some()) {
+        identity.renew().await?;
+    }
     let mut inbox = opened.map_err(explain)?.into_inner();
     tracing::info!("connected to the controller as {}", identity.node);
     node.controller.send_replace(Some(controller.clone()));
@@ -100,6 +104,7 @@ async fn session(identity: &mut Identity, node: &Arc<Node>, instance_id: &str) -
                 let is_inspected = inspected_ports.contains(&open.port);
                 drop(tokio::spawn(tunnel::open(open, is_inspected, node.clone(), controller.clone())))
             }
+            Some(to_agent::Kind::Renew(_)) => return identity.renew().await,
             Some(to_agent::Kind::Share(share)) => drop(shares.send(share)),
             // A full outbox holds messages that say as much as a heartbeat would.
             Some(to_agent::Kind::Ping(empty)) => drop(outbox.try_send(from_agent::Kind::Heartbeat(empty))),

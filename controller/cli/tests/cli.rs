@@ -4,6 +4,7 @@
 mod backups;
 mod downloads;
 mod import;
+mod rotation;
 
 use std::{
     fs::{self, File},

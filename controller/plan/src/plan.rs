@@ -73,7 +73,7 @@ pub struct Plan {
 
 impl Plan {
     pub fn render(header: Header, inputs: Arc<Inputs>, ledger: &Ledger) -> Self {
-        let targets = [(Target::Cluster, render::cluster(&inputs))].into();
+        let targets = [(Target::Cluster, render::keys::mark_pods(render::cluster(&inputs), &ledger.keys))].into();
         let mut plan = Self { header, inputs, targets };
         plan.extend(ledger);
         plan

@@ -99,6 +99,7 @@ pub async fn serve(Config { data_dir, listen, advertise, backups }: Config) -> R
         if listen.ip().is_unspecified() { SocketAddr::from((Ipv4Addr::LOCALHOST, listen.port())) } else { listen };
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     loop {
+        let rotated = shared.trust.changed();
         let controllers = shared.addresses.iter().filter(|it| **it != local.to_string()).cloned();
         let operator = shared.trust.operator("admin", [local.to_string()].into_iter().chain(controllers).collect())?;
         operator.save(&shared.data_dir.join(CREDENTIALS_FILE))?;
@@ -106,7 +107,8 @@ pub async fn serve(Config { data_dir, listen, advertise, backups }: Config) -> R
         // So that the CLI works as soon as `systemctl start` returns.
         sd_notify::notify(&[sd_notify::NotifyState::Ready]).context("cannot tell systemd that it is ready")?;
         tokio::select! {
-            _ = tokio::time::timeout(REISSUE, listener::accept(&listener, shared.trust.server()?, &routes)) => {}
+            _ = tokio::time::timeout(REISSUE, listener::accept(&listener, shared.trust.server()?, &routes, &shared)) => {}
+            () = rotated => {}
             error = shared.store.broken() => return Err(error),
             // Whatever was acknowledged is on disk already.
             _ = terminate.recv() => return Ok(()),

@@ -19,6 +19,8 @@ use tower::ServiceExt;
 use towline_common::{dial, identity::Principal};
 use towline_proto::Digest;
 
+use crate::controller::Shared;
+
 /// The holder of a certificate that Towline's CA signed.
 #[derive(Clone)]
 pub struct Caller {
@@ -27,12 +29,12 @@ pub struct Caller {
 }
 
 /// Never returns.
-pub async fn accept(listener: &TcpListener, tls: ServerConfig, routes: &Routes) {
+pub async fn accept(listener: &TcpListener, tls: ServerConfig, routes: &Routes, shared: &Arc<Shared>) {
     let acceptor = TlsAcceptor::from(Arc::new(tls));
     loop {
         match listener.accept().await {
             Ok((stream, from)) => {
-                let connection = serve(stream, acceptor.clone(), routes.clone());
+                let connection = serve(stream, acceptor.clone(), routes.clone(), shared.clone());
                 tokio::spawn(async move { connection.await.inspect_err(|error| tracing::debug!("{from}: {error:#}")) });
             }
             Err(error) => {
@@ -43,16 +45,26 @@ pub async fn accept(listener: &TcpListener, tls: ServerConfig, routes: &Routes) 
     }
 }
 
-async fn serve(stream: TcpStream, acceptor: TlsAcceptor, routes: Routes) -> Result<()> {
+async fn serve(stream: TcpStream, acceptor: TlsAcceptor, routes: Routes, shared: Arc<Shared>) -> Result<()> {
     stream.set_nodelay(true)?;
     let whole_frames = |tls: &mut ServerConnection| tls.set_buffer_limit(Some(dial::FRAME as usize));
     let stream = time::timeout(Duration::from_secs(10), acceptor.accept_with(stream, whole_frames)).await??;
     let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-    let caller = certificate.and_then(|der| Principal::of(der)).map(|(principal, key)| Caller { principal, key });
-    // A stranger has time to enrol, and no more.
-    let limit = if caller.is_some() { Duration::MAX } else { Duration::from_secs(60) };
+    let caller = certificate.and_then(|der| {
+        let (principal, key) = Principal::of(der)?;
+        Some((Caller { principal, key }, shared.trust.admit(der, key)?))
+    });
+    let generation = caller.as_ref().map(|(_, generation)| *generation);
+    // A stranger has time to enrol, and anyone else stays for as long as their CA does.
+    let ended = async {
+        match generation {
+            Some(generation) => shared.trust.dropped(generation).await,
+            None => time::sleep(Duration::from_secs(60)).await,
+        }
+    };
     let service = routes.map_request(move |mut request: http::Request<hyper::body::Incoming>| {
-        if let Some(caller) = &caller {
+        if let Some((caller, generation)) = &caller {
+            request.extensions_mut().insert(*generation);
             request.extensions_mut().insert(caller.clone());
         }
         request
@@ -60,6 +72,8 @@ async fn serve(stream: TcpStream, acceptor: TlsAcceptor, routes: Routes) -> Resu
     let mut builder = http2::Builder::new(TokioExecutor::new());
     builder.timer(TokioTimer::new()).max_concurrent_streams(64).max_frame_size(dial::FRAME);
     builder.keep_alive_interval(Duration::from_secs(20)).keep_alive_timeout(Duration::from_secs(15));
-    Ok(time::timeout(limit, builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(service)))
-        .await??)
+    tokio::select! {
+        served = builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(service)) => Ok(served?),
+        () = ended => Ok(()),
+    }
 }

@@ -58,11 +58,8 @@ pub struct Authority {
 impl Authority {
     /// Returns the certificate and the key of a new one.
     pub fn create(name: &str) -> Result<(String, Key)> {
-        let (key, mut params) = (Key::generate()?, params(&client("", name), 10 * YEAR)?);
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.key_usages =
-            vec![KeyUsagePurpose::DigitalSignature, KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-        Ok((params.self_signed(&key.pair()?)?.pem(), key))
+        let key = Key::generate()?;
+        Ok((authority(name, 10 * YEAR)?.self_signed(&key.pair()?)?.pem(), key))
     }
 
     pub fn open(certificate: &str, key: &Key) -> Result<Self> {
@@ -123,11 +120,29 @@ impl Authority {
         Ok(sequence(&[body, algorithm.clone(), signature])?)
     }
 
+    /// For a CA that only rustls verifies against, which never looks at the dates of what it trusts.
+    pub fn ageless(self) -> Self {
+        Self { expires: OffsetDateTime::now_utc() + 100 * YEAR, ..self }
+    }
+
+    /// Certifies the CA that [`Self::create`] made under this name, for those who trust only this one.
+    pub fn endorse(&self, name: &str, key: &Key) -> Result<String> {
+        let draft = authority(name, 100 * YEAR)?.signed_by(&key.pair()?, &self.issuer)?;
+        Ok(pem::encode("CERTIFICATE", &self.under_own_name(draft.der())?))
+    }
+
     /// A certificate and key for the controller's own use.
     pub fn issue(&self, subject: &Credential) -> Result<(String, Key)> {
         let key = Key::generate()?;
         Ok((self.sign(&key.pair()?, subject, YEAR)?, key))
     }
+}
+
+fn authority(name: &str, life: Duration) -> Result<CertificateParams> {
+    let mut params = params(&client("", name), life)?;
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.key_usages = vec![KeyUsagePurpose::DigitalSignature, KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+    Ok(params)
 }
 
 fn params(subject: &Credential, life: Duration) -> Result<CertificateParams> {

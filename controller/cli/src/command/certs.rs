@@ -17,6 +17,8 @@ use crate::{
 pub enum Command {
     /// List every CA, key and certificate, the first to expire first
     List(ListArgs),
+    /// Replace CAs, the service-account key or the key of Secrets, with no downtime
+    Rotate(super::rotate::RotateArgs),
 }
 
 #[derive(clap::Args)]
@@ -36,6 +38,7 @@ pub struct ListArgs {
 pub async fn run(client: &mut Client, command: Command) -> Result<()> {
     match command {
         Command::List(args) => list(client, args).await,
+        Command::Rotate(args) => super::rotate::run(client, args).await,
     }
 }
 

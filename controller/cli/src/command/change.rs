@@ -98,11 +98,11 @@ pub struct OrderArgs {
     #[command(flatten)]
     pub(super) cluster: ClusterArg,
     #[command(flatten)]
-    publish: PublishArgs,
+    pub(super) publish: PublishArgs,
 }
 
 #[derive(clap::Args)]
-struct PublishArgs {
+pub(super) struct PublishArgs {
     /// Do not ask. What needs a typed confirmation still needs --allow
     #[arg(short, long)]
     yes: bool,
@@ -111,11 +111,23 @@ struct PublishArgs {
     allow: Vec<Allowance>,
     /// Publish, and do not follow the rollout
     #[arg(long)]
-    detach: bool,
+    pub(super) detach: bool,
     #[command(flatten)]
     follow: follow::Args,
     #[command(flatten)]
-    output: OutputArg,
+    pub(super) output: OutputArg,
+}
+
+impl PublishArgs {
+    fn can_ask(&self) -> bool {
+        !self.yes && io::stdin().is_terminal() && io::stderr().is_terminal()
+    }
+
+    pub(super) fn agree(&self) -> Result<()> {
+        ensure!(self.yes || self.can_ask(), "there is no terminal to ask on; nothing was changed\n  fix: pass --yes");
+        ensure!(self.yes || matches!(&*show::ask("Apply? [y/N] ")?.to_lowercase(), "y" | "yes"), "nothing was changed");
+        Ok(())
+    }
 }
 
 fn allowance(text: &str) -> Result<Allowance> {
@@ -314,7 +326,7 @@ async fn publish(client: &mut Client, change: &Change, args: &PublishArgs) -> Re
 
 fn confirm(preview: &Preview, args: &PublishArgs, agreed: bool) -> Result<()> {
     let missing: Vec<_> = preview.confirm.keys().filter(|it| !args.allow.contains(it)).map(|it| it.name()).collect();
-    let can_ask = !args.yes && io::stdin().is_terminal() && io::stderr().is_terminal();
+    let can_ask = args.can_ask();
     if missing.contains(&Allowance::RemovedApis.name()) {
         bail!(
             "clients still call APIs that the new release removes; nothing was changed\n  fix: move them to the current APIs. \
@@ -326,8 +338,7 @@ fn confirm(preview: &Preview, args: &PublishArgs, agreed: bool) -> Result<()> {
         let answer = show::ask(&format!("Type the cluster's name, {}, to confirm: ", preview.cluster))?;
         ensure!(answer == *preview.cluster, "that is not the cluster's name; nothing was changed");
     } else if !agreed && (preview.new || !preview.changes_nothing()) {
-        ensure!(can_ask, "there is no terminal to ask on; nothing was changed\n  fix: pass --yes");
-        ensure!(matches!(&*show::ask("Apply? [y/N] ")?.to_lowercase(), "y" | "yes"), "nothing was changed");
+        args.agree()?;
     }
     Ok(())
 }

@@ -13,6 +13,7 @@ pub mod kubeconfig;
 pub mod node;
 pub mod relocate;
 pub mod rollout;
+mod rotate;
 pub mod serve;
 pub mod spec;
 pub mod status;

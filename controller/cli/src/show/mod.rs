@@ -3,6 +3,7 @@
 pub mod etcd;
 pub mod preview;
 pub mod progress;
+mod rotation;
 pub mod status;
 
 use std::{

@@ -103,6 +103,7 @@ pub fn whole(status: &Status) -> String {
         .collect();
     let late = status.renewals.iter().filter(|(_, it)| it.urgency >= Urgency::Stalled).take(WAITS_SHOWN);
     attention.extend(late.map(|(node, it)| wait(node, &Wait { blocker: it.clone(), overdue: false })));
+    attention.extend(super::rotation::unfinished(status));
     let mut repairs = Vec::new();
     for node in &status.nodes {
         attention.extend(node.hold.iter().map(|reason| {

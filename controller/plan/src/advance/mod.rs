@@ -22,6 +22,7 @@ mod observed;
 mod quorum;
 mod renew;
 mod retry;
+mod rotation;
 mod stored;
 mod turn;
 
@@ -36,6 +37,7 @@ pub use node::{Change, changes};
 pub use observed::*;
 pub use quorum::Job;
 pub use renew::Renewal;
+pub use rotation::Duty;
 pub use stored::*;
 
 use towline_proto::{NodeName, StepReport, StepState, Tier};
@@ -78,12 +80,14 @@ pub fn advance(plans: &Plans, observed: &Observed, now: Now) -> Decision {
     for node in &mut nodes {
         engine.confirm(node);
     }
+    let nodes_done = nodes_done && engine.keys_have_spread(&nodes);
     let cluster_done = engine.converge_cluster(nodes_done);
     engine.tidy_node_objects(&nodes);
     engine.steer_daemon_set(&nodes);
     let mut staying = nodes.iter().filter(|node| !observed.ledger.is_leaving(node.name));
     let confirmed = staying.all(|node| node.assigned.confirmed || !node.assigned.is_started() || engine.skips(node));
-    engine.conclude(&nodes, nodes_done && cluster_done && confirmed && !engine.unstarted);
+    let settled = nodes_done && cluster_done && confirmed && !engine.unstarted && engine.keys_may_move_on();
+    engine.conclude(&nodes, settled);
     engine.finish(nodes)
 }
 

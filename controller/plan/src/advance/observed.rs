@@ -139,6 +139,7 @@ pub enum Errand {
         leaves: bool,
     },
     Turnover(super::Job),
+    Rotation(super::Duty),
     Uncordon {
         node: NodeName,
     },

@@ -21,6 +21,12 @@ pub enum Amendment {
     Turnover(super::Move),
     /// Those that the Nodes of an adopted cluster have. No other node keeps one.
     PodRanges(std::collections::BTreeMap<towline_proto::NodeName, ipnet::Ipv4Net>),
+    Key(super::KeyName, super::KeySet),
+    /// The keys of a pass of `certs rotate`, which is complete only once the next would break nothing.
+    Rotation {
+        keys: Box<Keys>,
+        force: bool,
+    },
 }
 
 impl Ledger {
@@ -34,10 +40,11 @@ impl Ledger {
             Amendment::Floor(tier, floor) => _ = self.floors.insert(*tier, *floor),
             // No API server will be left to delete a Node.
             Amendment::Reset => (self.is_reset, self.turnover.stale_nodes) = (true, [].into()),
-            Amendment::Keys(keys) => self.keys = (**keys).clone(),
             Amendment::PodRanges(ranges) => {
                 self.nodes.iter_mut().for_each(|(name, it)| it.pod_range = ranges.get(name).copied())
             }
+            Amendment::Keys(keys) | Amendment::Rotation { keys, .. } => self.keys = (**keys).clone(),
+            Amendment::Key(name, set) => self.keys.get_mut(*name).clone_from(set),
         }
         self.forget_former_members();
     }

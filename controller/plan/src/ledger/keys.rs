@@ -13,6 +13,9 @@ pub struct Keys {
     pub service_account: KeySet,
     /// It has no public halves. The signer encrypts, and every trusted generation decrypts.
     pub encryption: KeySet,
+    /// How often rotations have called for the pods of cluster steps to be replaced.
+    #[serde(default)]
+    pub pod_restarts: u64,
 }
 
 /// Every generation that is trusted, with its public half in PEM, and the one that signs.
@@ -23,9 +26,8 @@ pub struct KeySet {
     /// What stands above an intermediate CA. No component trusts it, or all that it ever signed could log in.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub chains: BTreeMap<u64, String>,
-    /// The generation that an unfinished rotation leads to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub incoming: Option<u64>,
+    pub rotating: Option<super::Rotating>,
 }
 
 /// One of a cluster's CAs and keys.

@@ -6,6 +6,7 @@ mod data;
 mod host;
 mod keys;
 mod roles;
+mod rotation;
 mod turnover;
 
 use std::{
@@ -21,6 +22,7 @@ pub use host::Host;
 use ipnet::Ipv4Net;
 pub use keys::{KeyName, KeySet, Keys};
 pub use roles::{Role, Roles};
+pub use rotation::{KeyPhase, Rotating};
 use serde::{Deserialize, Serialize};
 use towline_proto::{Digest, GroupName, NodeName, Tier};
 pub use turnover::{Leaving, Move, Turnover};

@@ -21,6 +21,7 @@ pub enum Procedure {
     Reset { force: bool },
     Remove(super::Departure),
     Replace(super::Departure),
+    Rotate(super::Rotation),
 }
 
 impl Procedure {
@@ -35,6 +36,7 @@ impl Procedure {
             Self::Reset { force } => super::reset::stages(*force, at),
             Self::Remove(it) => it.removal(at),
             Self::Replace(it) => it.replacement(at),
+            Self::Rotate(it) => it.stages(at),
         }
     }
 }

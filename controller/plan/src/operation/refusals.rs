@@ -25,6 +25,7 @@ pub fn refusals(plan: &Plan, current: Option<&Plans>, observed: &Observed, ledge
     }
     faults.extend(super::adoption::refusal(plan, ledger));
     faults.extend(super::restore::refusals(plan, ledger));
+    faults.extend(super::rotation::refusal(plan, observed, ledger));
     faults.extend(network::misfits(plan, observed, ledger));
     faults.extend(super::manifests::refusals(plan, current, observed));
     faults.extend(leaving_nodes(plan, observed, ledger));

@@ -17,6 +17,7 @@ mod files;
 mod firewall;
 mod host;
 mod images;
+pub mod keys;
 mod kube_proxy;
 mod kubelet;
 mod learner;

@@ -2,6 +2,7 @@
 
 mod addons;
 mod api_names;
+mod authorities;
 mod backup;
 mod certificates;
 mod cloud;
@@ -29,6 +30,7 @@ pub mod yaml;
 use std::{collections::BTreeMap, net::Ipv4Addr, str::FromStr};
 
 pub use addons::*;
+pub use authorities::*;
 pub use backup::*;
 pub use certificates::*;
 pub use cloud::*;
@@ -74,6 +76,8 @@ pub struct Spec {
     pub network: Network,
     #[serde(default)]
     pub api: Api,
+    #[serde(default)]
+    pub authorities: Authorities,
     #[serde(default)]
     pub certificates: Certificates,
     #[serde(default)]
@@ -260,6 +264,7 @@ impl Spec {
     /// Every `{file}` and `{env}` in the spec, with where it stands.
     pub fn references(&self) -> Vec<(KeyPath, &Reference)> {
         let of_components = self.component_layers().flat_map(|(path, components)| components.references(&path));
+        let of_components = of_components.chain(self.authorities.references());
         of_components.chain(self.downloads.references()).chain(registries::references(&self.registries)).collect()
     }
 

@@ -57,6 +57,7 @@ fn describe(kind: &Kind) -> Option<(String, String)> {
         ),
         Kind::Artifact(it) => (name.into(), format!("{} sha256:{}\n", it.title, it.sha256)),
         Kind::File(file) => match file.source.as_ref()? {
+            Source::Text(text) if id.contains("/pki/") => (id.into(), super::pem::abridged(text)),
             Source::Text(text) => (id.into(), text.clone()),
             Source::Secret(secret) if !secret.pieces.is_empty() => {
                 let shown = secret.pieces.iter().map(|it| match &*it.secret {

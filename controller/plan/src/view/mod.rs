@@ -6,9 +6,11 @@ mod etcd;
 mod expiry;
 mod notes;
 mod objects;
+mod pem;
 mod preview;
 mod reset;
 mod status;
+mod trust;
 mod turnover;
 
 pub use etcd::*;
@@ -17,6 +19,7 @@ pub use preview::*;
 use serde::{Deserialize, Serialize};
 pub use status::*;
 use towline_proto::ClusterName;
+pub use trust::TrustRotation;
 
 use crate::{Version, advance::Outcome};
 

@@ -28,6 +28,9 @@ pub struct Status {
     pub renewals: BTreeMap<NodeName, Blocker>,
     #[serde(default)]
     pub etcd: super::EtcdStatus,
+    /// The CAs and keys whose rotation has begun and not ended.
+    #[serde(default)]
+    pub rotating: Vec<crate::ledger::KeyName>,
     /// Whether each cluster step is healthy.
     pub steps: BTreeMap<String, bool>,
     pub waiting: Vec<Wait>,
@@ -136,6 +139,7 @@ impl Status {
             certificates_expire: observed.reports.values().map(|it| it.expires).filter(|&it| it > 0).min(),
             renewals: BTreeMap::new(),
             etcd: super::EtcdStatus::new(observed),
+            rotating: ledger.keys.rotating(),
             steps: observed.applied.iter().map(|(name, applied)| (name.clone(), applied.healthy)).collect(),
             waiting: waiting.get(&Target::Cluster).cloned().unwrap_or_default(),
             nodes: names.into_iter().map(node).collect(),

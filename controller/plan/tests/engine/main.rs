@@ -23,6 +23,7 @@ mod renewal;
 mod restore;
 mod reset;
 mod rollouts;
+mod rotation;
 mod storage;
 mod upstream;
 mod world;

@@ -95,7 +95,7 @@ impl Cluster {
         }
         let mut state = self.state.lock().await;
         let (server, ledger) = (format!("https://{}", state.api_endpoint()?), &state.observed.ledger);
-        let (generation, signer) = (ledger.roles.generation(role), ledger.keys.kubernetes.signer);
+        let (generation, signer) = (ledger.roles.generation(role), ledger.keys.kubernetes.signer_for_people());
         let authority = state.vault.authority(&ledger.keys, Authority::Kubernetes, signer)?;
         let pem = authority.sign(key, &pki::client(&role.group(generation), &role.user()), life)?;
         let (expires, trust) = (Validity::of(pem.as_bytes())?.until, ledger.keys.kubernetes.bundle_with_chains());

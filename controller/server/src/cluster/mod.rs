@@ -14,6 +14,7 @@ mod procedure;
 mod propose;
 mod publish;
 mod retire;
+mod rotation;
 pub mod session;
 mod state;
 mod tokens;

@@ -10,10 +10,14 @@ use super::{
 use crate::{controller::Shared, refusal::invalid, resolve::Secrets};
 
 impl State {
-    pub(super) fn ordered(&self, procedure: &Procedure, _values: &Secrets, _shared: &Shared) -> Result<Wanted> {
+    pub(super) fn ordered(&self, procedure: &Procedure, values: &Secrets, _shared: &Shared) -> Result<Wanted> {
         let current =
             self.plans.as_ref().ok_or_else(|| invalid("no spec has been applied yet; run `towline apply`"))?;
-        let secrets = Vault::default();
+        let mut secrets = Vault::default();
+        let procedure = match procedure {
+            Procedure::Rotate(rotation) => &Procedure::Rotate(self.with_keys(rotation, values, &mut secrets)?),
+            other => other,
+        };
         let stages = procedure.stages(&Situation { current, observed: &self.observed });
         let stages = stages.map_err(|fault| invalid(format!("{}\n  fix: {}", fault.problem, fault.fix)))?;
         Ok(Wanted { way: Way::Stages(stages), secrets, is_resolved: true })

@@ -98,6 +98,7 @@ pub async fn draft<'a>(
             let mut draft = state.draft(cluster, wanted, &request.scope, shared)?;
             draft.preview.warnings.extend(notes);
             draft.preview.refusals.append(&mut faults);
+            draft.preview.refusals.extend(state.authority_faults(spec, values));
             if is_theirs && !draft.preview.is_refused() {
                 draft.needs = needs.iter().filter(|need| need.is_download()).cloned().collect();
                 let problem = "the controller lacks something that the operator's machine is to download";
@@ -148,7 +149,7 @@ impl State {
     }
 
     fn draft(&self, cluster: &ClusterName, wanted: Wanted, scope: &Scope, shared: &Shared) -> Result<Draft> {
-        let Wanted { way, secrets, is_resolved } = wanted;
+        let Wanted { way, mut secrets, is_resolved } = wanted;
         let (base, mut ledger) = (self.history.latest(), self.observed.ledger.clone());
         let (current, observed) = (self.plans.as_ref(), &self.observed);
         let mut plans = match way {
@@ -159,7 +160,9 @@ impl State {
                 if standing.is_some_and(|it| is_whole(it.last()) && it.last().header.open_chore(observed).is_none()) {
                     Vec::new()
                 } else {
-                    let stages = operation::stages(*inputs, &title, current, observed, &ledger);
+                    let own = self.own_authorities(&inputs, &mut secrets);
+                    let mut stages = operation::stages(*inputs, &title, current, observed, &ledger);
+                    stages.iter_mut().take(1).for_each(|first| first.amendments.extend(own.clone()));
                     let stages = operation::with_turnover(stages, scope.force, current, observed);
                     operation::passes(stages, scope, base + 1, current, observed, &ledger)
                 }

@@ -1,10 +1,13 @@
 //! A cluster's secrets, by name and generation: the keys that the controller makes, and the operator's own.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Mutex,
+};
 
 use anyhow::{Context, Result};
 use rustls::ClientConfig;
-use towline_common::{identity::Key, tls};
+use towline_common::{identity::Key, lock, tls, unix_seconds};
 use towline_plan::{
     ledger::{KeyName, KeySet, Keys},
     render::systemd,
@@ -29,7 +32,10 @@ impl Secret {
 }
 
 #[derive(Default)]
-pub struct Vault(BTreeMap<(String, u64), Secret>);
+pub struct Vault(BTreeMap<(String, u64), Secret>, Drafts);
+
+/// The keys that previews have shown, for `apply` to find again. They are never stored.
+type Drafts = Mutex<BTreeMap<(KeyName, u64), Material>>;
 
 impl Vault {
     pub fn generate(cluster: &ClusterName) -> Result<(Keys, Self)> {
@@ -44,7 +50,6 @@ impl Vault {
 
     /// The set in which `material` signs, and nothing but what came with it is trusted. Its private half goes into
     /// `new` under a generation that was never used, unless `keys` has it as the signer already.
-    #[allow(dead_code)]
     pub fn take(&self, keys: &Keys, name: KeyName, material: Material, new: &mut Self) -> KeySet {
         let (Material { public, chain, others, private }, now) = (material, keys.get(name));
         let is_signer = self.get(name.as_str(), now.signer).is_ok_and(|it| it == private.as_bytes());
@@ -61,6 +66,28 @@ impl Vault {
         }
     }
 
+    /// A new key to follow `set`'s signer. It is the same one until it has been stored.
+    pub fn successor(&self, name: KeyName, set: &KeySet, cluster: &str) -> Result<Material> {
+        let (mut drafts, slot) = (lock(&self.1), (name, self.unused(name, set)));
+        if let Some(drafted) = drafts.get(&slot) {
+            return Ok(drafted.clone());
+        }
+        let material = if name == KeyName::Encryption {
+            // Stored values name their key, so its name must be unlike any that an adopted cluster has.
+            let label = format!("towline-{}", hex::encode(pki::random::<4>()?));
+            let private = encryption::generate(Some(self.get(name.as_str(), set.signer)?), &label)?;
+            Material { private, ..Material::default() }
+        } else {
+            Material::generate(name, &format!("{cluster:.30}-{}", unix_seconds()))?
+        };
+        Ok(drafts.entry(slot).or_insert(material).clone())
+    }
+
+    /// How a Secret starts in etcd, once the signer has encrypted it.
+    pub fn encrypted_prefix(&self, keys: &Keys) -> Result<String> {
+        encryption::prefix(self.get(Keys::ENCRYPTION, keys.encryption.signer)?)
+    }
+
     /// Never the first, so that a preview is the same whether or not the cluster has been created yet.
     fn unused(&self, name: KeyName, set: &KeySet) -> u64 {
         let stored = self.0.keys().filter(|(it, _)| it == name.as_str()).map(|(_, generation)| generation);
@@ -72,7 +99,12 @@ impl Vault {
             let (generation, name) = key.split_once('/').context("a stored secret has no generation")?;
             Ok(((name.to_owned(), generation.parse()?), Secret(value)))
         };
-        records.list_bytes("secret")?.into_iter().map(entry).collect::<Result<_>>().map(Self)
+        records
+            .list_bytes("secret")?
+            .into_iter()
+            .map(entry)
+            .collect::<Result<_>>()
+            .map(|secrets| Self(secrets, Drafts::default()))
     }
 
     pub fn write(&self, prefix: &str, batch: &mut Batch) {
@@ -103,7 +135,7 @@ impl Vault {
         self.0.values().map(|secret| &*secret.0)
     }
 
-    fn get(&self, name: &str, generation: u64) -> Result<&[u8]> {
+    pub(super) fn get(&self, name: &str, generation: u64) -> Result<&[u8]> {
         Ok(&self
             .0
             .get(&(name.into(), generation))

@@ -9,6 +9,7 @@ mod leader;
 mod members;
 mod node;
 mod objects;
+mod rotation;
 mod turnover;
 mod verify;
 mod watch;
@@ -43,6 +44,7 @@ pub async fn run(cluster: &Arc<Cluster>, errand: &Errand, age: Duration) -> Foun
         Errand::VerifySnapshot { .. } => Duration::MAX,
         Errand::Turnover(Job::Miss(..)) => Duration::MAX,
         Errand::Apply { .. } | Errand::Prune { .. } => APPLY_TIMEOUT,
+        Errand::Rotation(_) => rotation::TIMEOUT,
         _ => TIMEOUT,
     };
     match tokio::time::timeout(limit, attempt(cluster, errand, age)).await {
@@ -123,6 +125,7 @@ async fn attempt(cluster: &Arc<Cluster>, errand: &Errand, age: Duration) -> Resu
         Errand::Rehearse { node, .. } => drain::rehearse(&client, node, &active(cluster).await?.0.spec.rollout).await,
         Errand::GiveWay { node, leaves } => give_way::steer(&client, node, *leaves).await,
         Errand::Turnover(job) => turnover::run(cluster, job).await,
+        Errand::Rotation(duty) => rotation::run(cluster, duty, age).await,
         Errand::Uncordon { node } => node::uncordon(&client, node).await,
         Errand::MarkOutdated { node, outdated } => node::mark_outdated(&client, node, *outdated).await,
     }

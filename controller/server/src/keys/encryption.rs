@@ -45,6 +45,13 @@ pub fn generate(before: Option<&[u8]>, name: &str) -> Result<String> {
     Ok(Configuration::write(vec![provider], others))
 }
 
+/// What the API server puts before each value that it writes with a generation that was made here.
+pub fn prefix(generation: &[u8]) -> Result<String> {
+    let providers = Configuration::stored(generation)?.0.providers;
+    let name = providers.first().and_then(|it| it["secretbox"]["keys"][0]["name"].as_str());
+    Ok(format!("k8s:enc:secretbox:v1:{}:", name.context("the encryption key is not one of Towline's")?))
+}
+
 /// One file that writes as the first generation does, and reads what any of them wrote.
 pub fn merge(generations: &[&[u8]]) -> Result<String> {
     let (first, rest) = generations.split_first().context("no encryption key")?;

@@ -4,6 +4,7 @@ mod agent;
 mod enrolment;
 mod etcd;
 mod operator;
+mod trust;
 
 use std::sync::Arc;
 

@@ -151,6 +151,11 @@ impl Operator for Controller {
         answer(async { document(&self.find(Some(request.get_ref()))?.expiries().await?) }.await)
     }
 
+    async fn rotate_trust(&self, request: Request<towline_proto::TrustRequest>) -> Answer<Document> {
+        let caller = request.extensions().get().copied();
+        answer(self.rotate_own_ca(request.into_inner(), caller).await.and_then(|it| document(&it)))
+    }
+
     async fn check(&self, request: Request<towline_proto::CheckRequest>) -> Answer<Document> {
         let request = request.into_inner();
         answer(async { document(&crate::check::run(self.find(request.cluster.as_ref())?, request).await?) }.await)

@@ -75,6 +75,7 @@ impl World {
                 Found::Failed("the Job failed".into())
             }
             Errand::Probe { .. } if self.fails_probes => Found::Failed("the image cannot be pulled".into()),
+            Errand::Rotation(duty) if self.stuck_duty.is_some_and(|it| it(duty)) => Found::Failed("it is stuck".into()),
             Errand::Rehearse { node, .. } => self.evict(node),
             Errand::Turn { node, phase: Phase::Verify, .. } if !self.hosts[node].serves(KUBELET) => pending("no route"),
             Errand::Turn { node, phase: Phase::Verify, .. } if self.hosts[node].not_ready => {

@@ -40,6 +40,7 @@ pub struct World {
     pub kube: BTreeMap<String, KubeNode>,
     /// No cluster step's pods come up.
     pub fails_probes: bool,
+    pub stuck_duty: Option<fn(&towline_plan::advance::Duty) -> bool>,
     pub leader: Option<NodeName>,
     /// Every grant since the install, in order.
     pub grants: Vec<(NodeName, Turn)>,
