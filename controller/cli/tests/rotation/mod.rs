@@ -1,8 +1,12 @@
 //! What of `certs rotate` and of one's own CAs needs no host.
 
-use std::{fs, process::Command};
+use std::{
+    fs,
+    io::{BufRead, BufReader},
+    process::{Command, Stdio},
+};
 
-use super::{Desk, SPEC};
+use super::{Controller, Desk, SPEC};
 
 impl Desk {
     /// `NAME.crt` and `NAME.key`.
@@ -68,4 +72,18 @@ fn a_copy_of_the_credentials_is_never_locked_out_by_its_own_order() {
     assert!(desk.succeeds("certs rotate towline-ca --yes").contains("join tokens stay valid"));
     desk.fails("token list --credentials copy.json", &[]);
     desk.succeeds("token list");
+}
+
+#[test]
+fn a_connection_under_the_old_ca_ends_with_it() {
+    let desk = Desk::with(SPEC);
+    let _controller = desk.serve();
+    desk.succeeds("apply -f cluster.yaml --yes --detach");
+    fs::copy(desk.0.path().join("data/admin.json"), desk.0.path().join("copy.json")).unwrap();
+    let mut command = desk.command("rollout watch --timeout 2m --credentials copy.json");
+    let mut watcher = Controller(command.stdout(Stdio::piped()).spawn().unwrap());
+    let mut lines = BufReader::new(watcher.0.stdout.take().unwrap()).lines().map(Result::unwrap);
+    assert!(lines.any(|line| line.contains("has not joined")));
+    desk.succeeds("certs rotate towline-ca --yes");
+    assert!(lines.any(|line| line.contains("reconnecting")));
 }

@@ -73,8 +73,9 @@ impl Engine<'_> {
         if self.rotation().is_none() {
             return true;
         }
-        let started = nodes.iter().filter(|node| node.assigned.is_started());
-        let behind: Vec<_> = started.filter(|node| lacks_keys(node)).collect();
+        let staying =
+            nodes.iter().filter(|node| node.assigned.is_started() && !self.observed.ledger.is_leaving(node.name));
+        let behind: Vec<_> = staying.filter(|node| lacks_keys(node)).collect();
         // Any other says for itself what it waits for.
         let skipped: Vec<NodeName> = behind.iter().filter(|it| self.skips(it)).map(|it| it.name.clone()).collect();
         if !skipped.is_empty() {

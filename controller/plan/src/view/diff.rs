@@ -83,7 +83,10 @@ fn describe(kind: &Kind) -> Option<(String, String)> {
         Kind::Unit(Unit { text, .. }) | Kind::StoppedUnit(StoppedUnit { text, .. }) => {
             (named, text.replace(" \\\n", "\n"))
         }
-        Kind::Credential(it) => (id.into(), it.names.iter().map(|name| format!("valid for {name}\n")).collect()),
+        Kind::Credential(it) => {
+            let names = it.names.iter().map(|name| format!("valid for {name}\n"));
+            (id.into(), names.chain([format!("signed by generation {}\n", it.signer)]).collect())
+        }
         Kind::Images(it) => (name.into(), it.images.iter().map(|image| image.names.join(" as ") + "\n").collect()),
         Kind::Sysctl(it) => (named, format!("{}\n", it.value)),
         Kind::Overlay(it) => (named, format!("mtu {}\n", it.mtu)),
