@@ -108,6 +108,7 @@ async fn session(identity: &mut Identity, node: &Arc<Node>, instance_id: &str) -
             Some(to_agent::Kind::Share(share)) => drop(shares.send(share)),
             // A full outbox holds messages that say as much as a heartbeat would.
             Some(to_agent::Kind::Ping(empty)) => drop(outbox.try_send(from_agent::Kind::Heartbeat(empty))),
+            Some(to_agent::Kind::Controllers(all)) => identity.learn_of(all.addresses)?,
             Some(to_agent::Kind::MoveTo(destination)) => {
                 return identity.move_to(destination).await.context("cannot move to the other controller");
             }

@@ -1,4 +1,4 @@
-//! Going over to another controller. Nothing changes here unless that one knows this node's key.
+//! Learning of other controllers, and going over to one.
 
 use anyhow::{Context, Result};
 use towline_common::{dial::explain, tls};
@@ -7,7 +7,22 @@ use towline_proto::{Destination, RenewRequest, enrolment_client::EnrolmentClient
 use super::Identity;
 use crate::{command, proxy};
 
+const MAX_CONTROLLERS: usize = 16;
+
 impl Identity {
+    /// Keeps the addresses that it has, since one of them is known to work.
+    pub(super) fn learn_of(&mut self, addresses: Vec<String>) -> Result<()> {
+        let known = &mut self.credentials.controllers;
+        let room = MAX_CONTROLLERS.saturating_sub(known.len());
+        let new: Vec<_> = addresses.into_iter().filter(|address| !known.contains(address)).take(room).collect();
+        if new.is_empty() {
+            return Ok(());
+        }
+        known.extend(new);
+        self.write()
+    }
+
+    /// Nothing changes unless that controller knows this node's key.
     pub(super) async fn move_to(&mut self, Destination { controllers, pin }: Destination) -> Result<()> {
         let channel = proxy::dial(&controllers, tls::pinned(pin.parse()?)?).await?.channel;
         let request = self.credentials.key.request()?;

@@ -34,6 +34,8 @@ enum Command {
     Backup(backup::Command),
     /// Fill a stopped controller's data directory from a backup
     Restore(backup::RestoreArgs),
+    /// Move a stopped controller's keys and plans into an etcd, for several controllers to share
+    Migrate(store::PlaceArgs),
     /// Send a cluster's agents to another controller
     Move(relocate::Args),
     /// Print a spec to start from
@@ -106,7 +108,8 @@ async fn run(Cli { credentials, command }: Cli) -> Result<()> {
     match command {
         Command::Serve(args) => serve::run(args).await,
         Command::Backup(command) => backup::run(client, command).await,
-        Command::Restore(args) => backup::restore(args),
+        Command::Restore(args) => backup::restore(args).await,
+        Command::Migrate(args) => store::migrate(args).await,
         Command::Move(args) => relocate::run(client, args).await,
         Command::Init(args) => spec::init(args),
         Command::Import(command) => import::run(command),

@@ -2,10 +2,8 @@
 
 use std::{
     collections::BTreeMap,
-    fs::Permissions,
     net::{Ipv4Addr, SocketAddr},
-    os::unix::fs::PermissionsExt,
-    path::{Path, PathBuf},
+    path::PathBuf,
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -16,10 +14,7 @@ use tokio::{
     signal::unix::{SignalKind, signal},
 };
 use tonic::Code;
-use towline_common::{
-    durable::{self, Document},
-    lock,
-};
+use towline_common::{durable::Document, lock};
 use towline_proto::{ClusterName, ClusterRef};
 
 use crate::{
@@ -30,8 +25,8 @@ use crate::{
     listener,
     refusal::{invalid, refuse},
     resolve::Memory,
-    service,
-    store::{Records, Store},
+    service, standby,
+    store::{Place, Store},
     trust::Trust,
 };
 
@@ -42,7 +37,7 @@ pub const CREDENTIALS_FILE: &str = "admin.json";
 const REISSUE: Duration = Duration::from_secs(24 * 3600);
 
 pub struct Config {
-    pub data_dir: PathBuf,
+    pub place: Place,
     pub listen: SocketAddr,
     /// Each as `host` or `host:port`. Empty for the addresses that it listens on.
     pub advertise: Vec<String>,
@@ -60,6 +55,8 @@ pub struct Shared {
     pub backups: Option<Arc<Scheduled>>,
     /// Where agents find this controller.
     pub addresses: Vec<String>,
+    /// Then `addresses` has the others too, and agents are told them all.
+    pub is_one_of_several: bool,
 }
 
 pub struct Controller {
@@ -68,8 +65,15 @@ pub struct Controller {
 }
 
 /// Runs until it is told to stop, or its store fails.
-pub async fn serve(Config { data_dir, listen, advertise, backups }: Config) -> Result<()> {
-    let store = open_store(&data_dir)?;
+pub async fn serve(Config { place, listen, advertise, backups }: Config) -> Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut stopped = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
+    let advertised = addresses(listen, advertise.clone())?;
+    let store = tokio::select! {
+        store = standby::await_lead(&place, &advertised) => store?,
+        () = stopped() => return Ok(()),
+    };
+    let Place { data_dir, etcd } = place;
     let listener = TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
     let listen = listener.local_addr()?;
     let (trust, artifacts) = (Trust::open(&store)?, Artifacts::new(data_dir.join("artifacts")));
@@ -77,6 +81,7 @@ pub async fn serve(Config { data_dir, listen, advertise, backups }: Config) -> R
     let shared = Arc::new(Shared {
         addresses: addresses(listen, advertise)?,
         backups: backups.map(|schedule| Scheduled::new(schedule, &trust.salt)).transpose()?.map(Arc::new),
+        is_one_of_several: etcd.is_some(),
         data_dir,
         store,
         trust,
@@ -86,7 +91,7 @@ pub async fn serve(Config { data_dir, listen, advertise, backups }: Config) -> R
     });
 
     let mut clusters = BTreeMap::new();
-    for name in Records::new(&shared.store, "").list::<ClusterName, ()>("clusters")?.into_keys() {
+    for name in shared.store.clusters()? {
         clusters.insert(name.clone(), Cluster::open(name, &shared)?);
     }
     let controller = Arc::new(Controller { shared: shared.clone(), clusters: clusters.into() });
@@ -97,7 +102,6 @@ pub async fn serve(Config { data_dir, listen, advertise, backups }: Config) -> R
     let routes = service::routes(controller);
     let local =
         if listen.ip().is_unspecified() { SocketAddr::from((Ipv4Addr::LOCALHOST, listen.port())) } else { listen };
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     loop {
         let rotated = shared.trust.changed();
         let controllers = shared.addresses.iter().filter(|it| **it != local.to_string()).cloned();
@@ -110,18 +114,13 @@ pub async fn serve(Config { data_dir, listen, advertise, backups }: Config) -> R
             _ = tokio::time::timeout(REISSUE, listener::accept(&listener, shared.trust.server()?, &routes, &shared)) => {}
             () = rotated => {}
             error = shared.store.broken() => return Err(error),
-            // Whatever was acknowledged is on disk already.
-            _ = terminate.recv() => return Ok(()),
-            _ = interrupt.recv() => return Ok(()),
+            // Whatever was acknowledged is durable already.
+            () = stopped() => {
+                shared.store.close();
+                return Ok(());
+            }
         }
     }
-}
-
-pub(crate) fn open_store(data_dir: &Path) -> Result<Arc<Store>> {
-    let private = durable::create_dirs(data_dir, 0o700)
-        .and_then(|()| std::fs::set_permissions(data_dir, Permissions::from_mode(0o700)));
-    private.with_context(|| format!("cannot use {}; choose another place with --data-dir", data_dir.display()))?;
-    Store::open(&data_dir.join("store"))
 }
 
 fn addresses(listen: SocketAddr, advertise: Vec<String>) -> Result<Vec<String>> {

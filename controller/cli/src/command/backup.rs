@@ -3,17 +3,15 @@
 use std::{
     fs::File,
     io::{BufReader, Write},
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, ensure};
-use nix::unistd;
 use towline_common::{dial::explain, durable};
 use towline_proto::{BackupRequest, ClusterName, Empty};
 use towline_server::backup::{self, ClusterSummary, Kept, Key, Listing, Recipients, Summary};
 
-use super::{OutputArg, serve::DATA_DIR};
+use super::{OutputArg, store::PlaceArgs};
 use crate::{
     client::{Client, read, reply},
     show,
@@ -51,12 +49,11 @@ pub struct ReadArgs {
 pub struct RestoreArgs {
     #[command(flatten)]
     read: ReadArgs,
-    /// Of the controller, which must be stopped
-    #[arg(long, value_name = "DIR", default_value = DATA_DIR)]
-    data_dir: PathBuf,
     /// Add only this cluster, to a controller that keeps its own CA and clusters
     #[arg(long, value_name = "NAME")]
     cluster: Option<ClusterName>,
+    #[command(flatten)]
+    place: PlaceArgs,
 }
 
 impl ReadArgs {
@@ -113,13 +110,10 @@ async fn create(client: &mut Client, out: &Path, recipients: Option<&Path>) -> R
     Ok(())
 }
 
-pub fn restore(args: RestoreArgs) -> Result<()> {
+pub async fn restore(args: RestoreArgs) -> Result<()> {
     let (backup, key) = args.read.open()?;
-    // What root wrote there, the controller's own user could not read.
-    if let Some(directory) = args.data_dir.metadata().ok().filter(|_| unistd::geteuid().is_root()) {
-        unistd::setgid(directory.gid().into()).and_then(|()| unistd::setuid(directory.uid().into()))?;
-    }
-    args.read.output.print(&backup::restore(backup, &key, &args.data_dir, args.cluster.as_ref())?, describe)?;
+    let place = args.place.into_owned_place()?;
+    args.read.output.print(&backup::restore(backup, &key, &place, args.cluster.as_ref()).await?, describe)?;
     show::remark(
         "\nRestored, and frozen. Join tokens were left out. Start the controller; `towline status` then lists the nodes \
          that are ahead of it, and says what to do next.",

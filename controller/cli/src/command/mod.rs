@@ -17,6 +17,7 @@ mod rotate;
 pub mod serve;
 pub mod spec;
 pub mod status;
+pub mod store;
 mod supply;
 pub mod token;
 pub mod upkeep;

@@ -10,16 +10,14 @@ use std::{
 use anyhow::{Result, ensure};
 use towline_server::{CREDENTIALS_FILE, Config, backup::Schedule};
 
-pub const DATA_DIR: &str = "/var/lib/towline";
+use super::store::{DATA_DIR, PlaceArgs};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Where keys, plans and downloads are kept
-    #[arg(long, value_name = "DIR", default_value = DATA_DIR)]
-    data_dir: PathBuf,
     #[arg(long, value_name = "ADDRESS:PORT", default_value = "0.0.0.0:7443")]
     listen: SocketAddr,
-    /// Where agents reach the controller. It goes into join tokens, so prefer a name that will last
+    /// Where agents reach the controller. It goes into join tokens, so prefer a name that will last.
+    /// With --store, name every controller
     /// [default: the addresses that it listens on]
     #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',')]
     advertise: Vec<String>,
@@ -34,6 +32,8 @@ pub struct Args {
     /// How many of them to keep
     #[arg(long, value_name = "COUNT", default_value = "28", requires = "backup_dir")]
     backup_keep: NonZeroUsize,
+    #[command(flatten)]
+    place: PlaceArgs,
 }
 
 fn interval(text: &str) -> Result<Duration> {
@@ -47,9 +47,11 @@ pub fn default_credentials() -> PathBuf {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let Args { data_dir, listen, advertise, backup_dir, backup_recipients, backup_every: every, backup_keep } = args;
+    let Args { place, listen, advertise, backup_dir, backup_recipients, backup_every: every, backup_keep } = args;
     let schedule = |(directory, recipients)| Schedule { directory, recipients, every, keep: backup_keep.get() };
     towline_common::log_to_stderr();
     let backups = backup_dir.zip(backup_recipients).map(schedule);
-    towline_server::serve(Config { data_dir, listen, advertise, backups }).await
+    let place = place.place()?;
+    ensure!(place.etcd.is_none() || !advertise.is_empty(), "with --store, name every controller in --advertise");
+    towline_server::serve(Config { place, listen, advertise, backups }).await
 }

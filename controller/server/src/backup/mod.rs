@@ -15,16 +15,16 @@ pub use restore::restore;
 pub(crate) use schedule::Scheduled;
 pub use schedule::{Kept, Listing, Schedule};
 use towline_plan::snapshot;
-use towline_proto::{Chunk, ClusterName};
+use towline_proto::Chunk;
 
-use crate::{bundle, controller::Shared, etcd::Shelf, refusal::invalid, store::Records};
+use crate::{bundle, controller::Shared, etcd::Shelf, refusal::invalid};
 
 impl Shared {
     /// Blocks until it is all written.
     fn write_backup(&self, recipients: &Recipients, out: impl Write) -> Result<()> {
         // Snapshots first: the store then holds every key that they need.
         let mut files = Vec::new();
-        for cluster in Records::new(&self.store, "").list::<ClusterName, ()>("clusters")?.into_keys() {
+        for cluster in self.store.clusters()? {
             let shelf = Shelf::of(&self.data_dir, &cluster);
             for path in snapshot::latest(&shelf.list()?).into_iter().flat_map(|latest| shelf.files(latest)) {
                 let file = File::open(&path).with_context(|| format!("cannot read {}", path.display()))?;

@@ -5,6 +5,7 @@ use std::{
     io::{self, Read},
     os::unix::fs::OpenOptionsExt,
     path::Path,
+    sync::Arc,
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -14,22 +15,28 @@ use towline_proto::ClusterName;
 
 use super::{Key, Summary, archive};
 use crate::{
-    controller::open_store,
     etcd::Shelf,
-    store::{Batch, Records},
+    store::{Batch, Place, Records, Store},
 };
 
 /// The whole controller, with its CA; or `only` one cluster, beside whatever the directory has.
-pub fn restore(backup: impl Read, key: &Key, data_dir: &Path, only: Option<&ClusterName>) -> Result<Summary> {
-    let store = open_store(data_dir).context("stop the controller first")?;
-    let mut records = Records::new(&store, "");
-    let present = records.list::<ClusterName, ()>("clusters")?;
-    if let Some(name) = present.keys().find(|&name| only.is_none_or(|only| only == name)) {
+pub async fn restore(backup: impl Read, key: &Key, place: &Place, only: Option<&ClusterName>) -> Result<Summary> {
+    let store = place.open_alone().await.context("stop the controller first")?;
+    let restored = fill(backup, key, &store, &place.data_dir, only);
+    store.close();
+    restored
+}
+
+fn fill(
+    backup: impl Read,
+    key: &Key,
+    store: &Arc<Store>,
+    data_dir: &Path,
+    only: Option<&ClusterName>,
+) -> Result<Summary> {
+    if let Some(name) = store.clusters()?.into_iter().find(|name| only.is_none_or(|only| only == name)) {
         let fix = if only.is_some() { "" } else { ", or add one cluster to it with --cluster NAME" };
-        bail!(
-            "{} already has the cluster {name}\n  fix: choose an empty directory with --data-dir{fix}",
-            data_dir.display()
-        );
+        bail!("this controller already has the cluster {name}\n  fix: choose an empty --data-dir or --store{fix}");
     }
     let is_wanted = |cluster: &ClusterName| only.is_none_or(|only| only == cluster);
 
@@ -55,7 +62,7 @@ pub fn restore(backup: impl Read, key: &Key, data_dir: &Path, only: Option<&Clus
             let mut files = contents.snapshot.iter();
             files.try_for_each(|name| durable::rename(&staging.join(&**cluster).join(name), &folder.join(name)))?;
         }
-        records.overwrite(frozen(stored, &summary, only.is_none())?).map(|()| summary)
+        Records::new(store, "").overwrite(frozen(stored, &summary, only.is_none())?).map(|()| summary)
     });
     durable::optional(fs::remove_dir_all(&staging))?;
     restored.context("nothing was restored")

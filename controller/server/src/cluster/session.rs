@@ -27,8 +27,8 @@ use towline_plan::{
     preflight::Surveyed,
 };
 use towline_proto::{
-    Assignment, Digest, Empty, Facts, FromAgent, Hello, Inspect, Inspection, NodeName, OpenTunnel, Report, Share,
-    Sharing, Survey, from_agent, to_agent::Kind,
+    Assignment, Controllers, Digest, Empty, Facts, FromAgent, Hello, Inspect, Inspection, NodeName, OpenTunnel, Report,
+    Share, Sharing, Survey, from_agent, to_agent::Kind,
 };
 
 use super::Cluster;
@@ -178,6 +178,10 @@ impl Cluster {
         lock(&self.sessions.0).insert(node.clone(), session.clone()).inspect(|earlier| earlier.ended.cancel());
         state.observed.reports.remove(&node);
         self.send_on(&state, [&node]);
+        if self.shared.is_one_of_several {
+            let _ =
+                session.outbox.try_send(Kind::Controllers(Controllers { addresses: self.shared.addresses.clone() }));
+        }
         drop(state);
 
         // Only the latest assignment and table matter, so an agent that reads slowly has no queue to grow.

@@ -10,11 +10,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use nix::{
-    errno::Errno,
-    sys::signal::{Signal, kill},
-    unistd::Pid,
-};
+pub use nix::sys::signal::Signal;
+use nix::{errno::Errno, sys::signal::kill, unistd::Pid};
 
 use crate::{files, paths, wait_until};
 
@@ -44,14 +41,16 @@ impl Daemon<'_> {
     }
 
     pub fn end(&self, signal: Signal) -> Result<()> {
-        if let Some(pid) = self.pid() {
-            match kill(Pid::from_raw(pid), signal) {
-                Ok(()) | Err(Errno::ESRCH) => {}
-                Err(error) => return Err(error).context(format!("ending the {}", self.0)),
-            }
-            wait_until(&format!("the {} to exit", self.0), PATIENCE, || Ok(self.pid().is_none()))?;
-        }
+        self.signal(signal)?;
+        wait_until(&format!("the {} to exit", self.0), PATIENCE, || Ok(self.pid().is_none()))?;
         files::remove(self.file("pid"))
+    }
+
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        match self.pid().map(|pid| kill(Pid::from_raw(pid), signal)) {
+            None | Some(Ok(()) | Err(Errno::ESRCH)) => Ok(()),
+            Some(Err(error)) => Err(error).context(format!("signalling the {}", self.0)),
+        }
     }
 
     pub fn log(&self) -> String {
