@@ -5,7 +5,10 @@ use std::{
     time::Duration,
 };
 
-use tokio::{sync::Notify, time::{Instant, timeout_at}};
+use tokio::{
+    sync::Notify,
+    time::{Instant, timeout_at},
+};
 use towline_common::{identity::Validity, lock, unix_seconds};
 
 /// The life that the controller gives certificates, and since when this agent has known. `None` until it says.

@@ -119,7 +119,11 @@ fn describe(kind: &Kind) -> Vec<String> {
             let data =
                 traces.runtime.iter().flat_map(|it| &it.data).map(|it| paths(it) + ", unless it has other users");
             let heading = format!("remove the processes, mounts, links and rules {id}");
-            [heading].into_iter().chain(traces.trees.iter().filter(|it| !it.delete.is_empty()).map(paths)).chain(data).collect()
+            [heading]
+                .into_iter()
+                .chain(traces.trees.iter().filter(|it| !it.delete.is_empty()).map(paths))
+                .chain(data)
+                .collect()
         }
         _ => vec![format!("remove {what} {id}")],
     }

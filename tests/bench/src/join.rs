@@ -86,8 +86,10 @@ fn run_pod(lab: &Lab, host: &Host, clock: &Stopwatch) -> Result<()> {
 /// By systemd's own times. The hosts share this machine's clock.
 fn split(host: &Host, began: f64, ended: f64) -> Result<[f64; 4]> {
     let time = |unit: &str, interface: &str, property: &str| -> Result<f64> {
-        let (path, interface) =
-            (format!("/org/freedesktop/systemd1/unit/{unit}_2eservice"), format!("org.freedesktop.systemd1.{interface}"));
+        let (path, interface) = (
+            format!("/org/freedesktop/systemd1/unit/{unit}_2eservice"),
+            format!("org.freedesktop.systemd1.{interface}"),
+        );
         let said = host.run(&["busctl", "get-property", "org.freedesktop.systemd1", &path, &interface, property])?;
         Ok(said.strip_prefix("t ").with_context(|| format!("{said:?} is no time"))?.parse::<f64>()? / 1e6)
     };

@@ -1,4 +1,3 @@
-#![allow(dead_code)]
 //! Certificates that last two minutes. The time has to pass, so every other check runs inside it.
 
 mod kubeconfigs;
@@ -23,27 +22,14 @@ fn a_cluster_runs_through_three_lifetimes_with_no_failed_request() {
     let watch = &mut Watch::start(cluster).unwrap();
     checks! {
         lifetimes::with_time_in_hand_a_renewal_restarts_no_control_plane[cluster, watch];
-    }
-    let now = towline_common::unix_seconds;
-    let w1 = cluster.lab.host("w1").unwrap();
-    let served = || w1.sh(&format!("for h in {0} w1; do curl -kv --resolve w1:10250:{0} https://$h:10250/ 2>&1 | grep 'expire date' || true; done", w1.address));
-    eprintln!("by address, by name: {:?}", served());
-    let t = now();
-    let r = towline_lab::wait_until("kubelets", std::time::Duration::from_secs(100), || Ok(lifetimes::list(cluster, "")?.entries.iter().filter(|it| it.name == "kubelet/serving" && it.state == towline_plan::view::ExpiryState::Valid).count() == 4));
-    eprintln!("kubelets after {} s {r:?} {:?}\n{}", now() - t, served(), cluster.towline("certs list").unwrap());
-    writer.is_unharmed(&cluster.lab).unwrap();
-    checks! {
         lifetimes::a_shorter_lifetime_is_taken_up_at_once[cluster, watch];
         lifetimes::every_expiry_is_listed_soonest_first[cluster];
+        lifetimes::a_worker_goes_off_and_the_rollout_is_paused[cluster, watch];
+        kubeconfigs::each_role_has_its_rights[cluster];
+        kubeconfigs::a_revocation_ends_one_roles_kubeconfigs[cluster];
+        lifetimes::a_worker_that_was_off_past_its_expiry_comes_back[cluster, writer, watch];
+        lifetimes::work_goes_on_until_the_third_lifetime_ends[cluster, writer, watch];
+        lifetimes::only_what_had_to_restart_did[cluster, watch];
+        kubeconfigs::the_emergency_kubeconfig_works_when_no_other_does[cluster];
     }
-    cluster.lab.stop_controller().unwrap();
-    std::thread::sleep(std::time::Duration::from_secs(125));
-    eprintln!("expired: {:.200?}", cluster.kubectl("get nodes").is_err());
-    cluster.lab.start_controller().unwrap();
-    let t1 = now();
-    let r = cluster.wait("healed", |s| s.nodes.iter().all(|n| n.connected && n.ready != Some(false) && n.steps.values().all(|it| it.state == "healthy")) && s.renewals.is_empty() && s.certificates_expire > Some(now()));
-    eprintln!("healed after {} s: {r:?}\n{}", now() - t1, cluster.describe());
-    r.unwrap();
-    lifetimes::runs_a_job(cluster, "w1").unwrap();
-    eprintln!("job after {} s", now() - t1);
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use towline_lab::{Host, Lab, in_parallel, wait_for};
 use towline_plan::view::RolloutPhase;
 use towline_scenarios::{
-    PATIENCE, checks,
+    ETCDCTL, PATIENCE, checks,
     cluster::{Cluster, is_in_state},
     items,
     load::{Writer, all_stored},
@@ -14,8 +14,6 @@ use towline_scenarios::{
 
 const MEMBERS: [&str; 3] = ["cp1", "cp2", "cp3"];
 const QUOTA_MIB: u64 = 24;
-const ETCDCTL: &str = "/opt/towline/bin/etcdctl --endpoints=https://127.0.0.1:2379 --cacert=/etc/etcd/pki/etcd-ca.crt \
-                       --cert=/etc/etcd/pki/member.crt --key=/etc/etcd/pki/member.key";
 
 #[test]
 fn a_cluster_that_loses_two_of_three_etcd_disks_is_restored_by_one_command() {

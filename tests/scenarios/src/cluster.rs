@@ -30,6 +30,11 @@ impl Cluster {
         Self { lab, hosts, spec }
     }
 
+    /// For a spec that reaches the cluster by another command than `apply`.
+    pub fn expect(&mut self, spec: Spec) {
+        self.spec = spec;
+    }
+
     pub fn spec(&self) -> Spec {
         self.spec.clone()
     }

@@ -14,6 +14,9 @@ pub const PATIENCE: Duration = Duration::from_secs(120);
 pub const IDENTITY: &str = "/var/lib/towline-agent/identity.json";
 /// The cluster's CA, on any host with a kubelet.
 pub const CLUSTER_CA: &str = "/etc/kubernetes/pki/kubelet/kubernetes-ca.crt";
+/// On any member of etcd.
+pub const ETCDCTL: &str = "/opt/towline/bin/etcdctl --endpoints=https://127.0.0.1:2379 --cacert=/etc/etcd/pki/etcd-ca.crt \
+                           --cert=/etc/etcd/pki/member.crt --key=/etc/etcd/pki/member.key";
 
 const UNITS: &str =
     "etcd.service containerd.service 'kube*.service' api-proxy.service dnsmasq.service towline-network.service";

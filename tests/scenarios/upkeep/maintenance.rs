@@ -17,7 +17,13 @@ pub fn lines(host: &Host, file: &str) -> Result<String> {
 
 pub fn a_command_that_fails_halts_the_rollout_with_its_output(cluster: &mut Cluster) -> Result<()> {
     let mut maintain = cluster.lab.hub().command("towline");
-    maintain.args(MAINTAIN).args(["--reboot", "--", "sh", "-c", "echo ran >>/var/tmp/failed; echo no space >&2; exit 3"]);
+    maintain.args(MAINTAIN).args([
+        "--reboot",
+        "--",
+        "sh",
+        "-c",
+        "echo ran >>/var/tmp/failed; echo no space >&2; exit 3",
+    ]);
     fails(&mut maintain, "", &["task failed on w1", "exit status: 3", "no space"])?;
     assert_eq!([lines(&cluster.lab.host("w1")?, "failed")?, lines(&cluster.lab.host("w2")?, "failed")?], ["ran", ""]);
     Ok(())

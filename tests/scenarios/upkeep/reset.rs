@@ -43,13 +43,15 @@ fn run_pod_with_a_volume(cluster: &Cluster, host: &Host) -> Result<String> {
         "ports": [{"containerPort": 80, "hostPort": 8080}],
         "volumeMounts": [{"name": "volume", "mountPath": "/part", "subPath": "part"}, {"name": "scratch", "mountPath": "/scratch"}],
     });
-    let volumes =
-        json!([{"name": "volume", "persistentVolumeClaim": {"claimName": "volume"}}, {"name": "scratch", "emptyDir": {}}]);
+    let volumes = json!([{"name": "volume", "persistentVolumeClaim": {"claimName": "volume"}}, {"name": "scratch", "emptyDir": {}}]);
     run_pod(cluster, "keeper", container, volumes)?;
     host.sh("findmnt --raw --noheadings --output TARGET | grep local-volume/volume")
 }
 
-pub fn a_worker_is_left_as_it_was_but_for_a_volume_and_a_foreign_rule(cluster: &mut Cluster, bare: &Listing) -> Result<()> {
+pub fn a_worker_is_left_as_it_was_but_for_a_volume_and_a_foreign_rule(
+    cluster: &mut Cluster,
+    bare: &Listing,
+) -> Result<()> {
     let w2 = cluster.lab.host("w2")?;
     let volume = run_pod_with_a_volume(cluster, &w2)?;
     w2.sh(&format!("iptables --wait -t nat {FOREIGN_RULE}"))?;
@@ -81,7 +83,12 @@ pub fn the_worker_joins_again_and_runs_a_pod(cluster: &mut Cluster, writer: &mut
     cluster.towline("node replace w2 --force --yes --allow removal --detach")?;
     lab.join(&w2, &lab.token("w2")?)?;
     cluster.comes_to(RolloutPhase::Complete)?;
-    run_pod(cluster, "newcomer", json!({"command": ["sh", "-c", "trap exit TERM; sleep 2147483647 & wait"]}), json!([]))?;
+    run_pod(
+        cluster,
+        "newcomer",
+        json!({"command": ["sh", "-c", "trap exit TERM; sleep 2147483647 & wait"]}),
+        json!([]),
+    )?;
     assert_eq!(lines(&w2, "patched")?, patched);
     assert_eq!(w2.sh("cat /var/volume/part/data")?, "precious");
     writer.is_unharmed(lab)

@@ -100,7 +100,11 @@ impl Resource for Images {
     /// Pods may still use the images, so deleting them is left to whoever collects garbage.
     fn remove(&self) -> Result<()> {
         // A node that is handed back keeps a containerd, and loses this `ctr`.
-        if is_up(self) && std::path::Path::new(&self.ctr).exists() { Self { images: Vec::new(), ..self.clone() }.converge() } else { Ok(()) }
+        if is_up(self) && std::path::Path::new(&self.ctr).exists() {
+            Self { images: Vec::new(), ..self.clone() }.converge()
+        } else {
+            Ok(())
+        }
     }
 }
 

@@ -18,7 +18,9 @@ pub enum Procedure {
     Convert(Vec<towline_proto::NodeName>),
     HandBack(Vec<towline_proto::NodeName>),
     Maintain(super::Maintenance),
-    Reset { force: bool },
+    Reset {
+        force: bool,
+    },
     Remove(super::Departure),
     Replace(super::Departure),
     Rotate(super::Rotation),

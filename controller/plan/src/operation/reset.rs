@@ -28,7 +28,8 @@ pub(super) fn stages(force: bool, at: &Situation) -> Result<Vec<Stage>, Fault> {
 
 /// All that is refused once the ledger says that the cluster is being reset.
 pub(super) fn refusals(plan: &Plan, ledger: &Ledger) -> Option<Vec<Fault>> {
-    let fix = "see that through with `towline reset`, and `--force` for nodes that are gone; then apply the spec afresh";
+    let fix =
+        "see that through with `towline reset`, and `--force` for nodes that are gone; then apply the spec afresh";
     let refusal = || Fault::new(KeyPath::default(), "the cluster is being reset, which cannot be called off", fix);
     ledger.is_reset.then(|| (!plan.spec().nodes.is_empty()).then(refusal).into_iter().collect())
 }

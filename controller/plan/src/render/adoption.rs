@@ -106,7 +106,19 @@ fn watching(node: &Node, mut own: Step, Original { version, form }: &Original) -
     let release = own.release.take().map(|it| Release { version: version.to_string(), minor: version.minor, ..it });
     own.needs.retain(|need| need == containerd::NAME);
     let Step { name, resources, probe, needs, tier, timeout, tunnel_ports, drain_key, conclusive, .. } = own;
-    Step { name, resources, probe, needs, tier, timeout, tunnel_ports, drain_key, conclusive, release, ..Step::default() }
+    Step {
+        name,
+        resources,
+        probe,
+        needs,
+        tier,
+        timeout,
+        tunnel_ports,
+        drain_key,
+        conclusive,
+        release,
+        ..Step::default()
+    }
 }
 
 fn displacing(node: &Node, mut own: Step, Original { form, .. }: &Original) -> Step {

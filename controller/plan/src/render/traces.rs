@@ -76,7 +76,8 @@ fn of_containerd(overrides: &Component) -> Traces {
     let data = vec![
         tree(root, "io.containerd.* tmpmounts/"),
         tree(state, "io.containerd.* containerd.sock* s/"),
-        tree("/run/nri", "nri.sock"), tree("/opt/containerd", "*/"),
+        tree("/run/nri", "nri.sock"),
+        tree("/opt/containerd", "*/"),
     ];
     Traces {
         runtime: Some(Runtime {

@@ -19,11 +19,9 @@ pub fn on_hosts(plans: &[&Plan], observed: &Observed) -> Vec<String> {
     for (name, steps) in last.nodes() {
         let mut remarks = old_agent(name, steps, first, observed);
         let originals: Vec<_> = steps.values().filter(|it| it.original().is_some()).map(|it| &*it.name).collect();
-        remarks.extend(
-            (!originals.is_empty()).then(|| {
-                format!("the spec does not reach the original {} until `towline adopt --resume`", originals.join(", "))
-            }),
-        );
+        remarks.extend((!originals.is_empty()).then(|| {
+            format!("the spec does not reach the original {} until `towline adopt --resume`", originals.join(", "))
+        }));
         let is_new = !observed.assigned.get(name).is_some_and(|it| it.is_started());
         let has = observed.ledger.nodes.get(name).filter(|_| is_new).map(|it| it.host.traits).unwrap_or_default();
         remarks.extend(has.ufw.then(|| ufw(last, steps)));

@@ -15,8 +15,9 @@ impl Preview {
         if !observed.ledger.is_reset && !amendments.contains(&&Amendment::Reset) {
             return self;
         }
-        let is_forgotten =
-            |name: &NodeName| amendments.iter().any(|it| matches!(it.as_move(), Some(Move::Forget(it, _)) if it == name));
+        let is_forgotten = |name: &NodeName| {
+            amendments.iter().any(|it| matches!(it.as_move(), Some(Move::Forget(it, _)) if it == name))
+        };
         let (forgotten, nodes): (Vec<_>, Vec<_>) = observed.ledger.nodes.keys().cloned().partition(is_forgotten);
         let away: Vec<_> = nodes.iter().filter(|it| !observed.reports.contains_key(*it)).cloned().collect();
         let notes = [

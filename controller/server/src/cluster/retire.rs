@@ -24,7 +24,8 @@ impl Cluster {
         durable::create_dirs(&place, 0o700)?;
         // Without these, no Secret in a snapshot or in the data that was moved aside could ever be read.
         for generation in state.vault.generations(Keys::ENCRYPTION) {
-            let keys = state.vault.file(&SecretRef { name: Keys::ENCRYPTION.into(), generation, ..SecretRef::default() })?;
+            let keys =
+                state.vault.file(&SecretRef { name: Keys::ENCRYPTION.into(), generation, ..SecretRef::default() })?;
             durable::write(&place.join(format!("encryption-{generation}.json")), 0o600, &*keys)?;
         }
         let shelf = Shelf::of(&self.shared.data_dir, &self.name);

@@ -19,12 +19,15 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 pub async fn members(cluster: &Arc<Cluster>, hosts: &Hosts, keyring: &Keyring) -> Result<Vec<Member>> {
     let tls = keyring.client(Authority::Etcd)?;
-    let on = |node: &NodeName| errand::Member::over(tunnel::open(cluster, Service::Etcd, Some(node.clone()), Some(tls.clone())));
+    let on = |node: &NodeName| {
+        errand::Member::over(tunnel::open(cluster, Service::Etcd, Some(node.clone()), Some(tls.clone())))
+    };
     let (known, mut seats) = (adopt::etcd_hosts(hosts).map_err(refused)?, Err(anyhow!("no member of etcd is known")));
     // Each has three tries, since a busy member can miss the short time that it is given.
     for node in Vec::from_iter(known).repeat(3) {
         if seats.is_err() {
-            seats = errand::seats(on(node)).await.map_err(|it| anyhow!("etcd on {node} does not list its members: {it}"));
+            seats =
+                errand::seats(on(node)).await.map_err(|it| anyhow!("etcd on {node} does not list its members: {it}"));
         }
     }
     let fix = "give etcd a quorum, and https://127.0.0.1:2379 in its listen-client-urls and its certificate";
