@@ -104,7 +104,8 @@ pub fn carry_out() -> Result<()> {
     let task = Journal::read()?.assignment.task.context("no task is assigned")?;
     let (path, mut record) = (record_of(&task), Record { boot_id: boot_id()?, outcome: None });
     ensure!(Record::load(&path)?.is_none(), "this task has run already");
-    let output = File::create(paths::state(OUTPUT))?;
+    let output =
+        File::options().create(true).write(true).truncate(!task.command.is_empty()).open(paths::state(OUTPUT))?;
     record.save(&path)?;
     record.outcome = Some(execute(&task.command, output).map_err(|error| failure(&format!("{error:#}"))));
     record.save(&path)

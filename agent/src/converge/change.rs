@@ -161,6 +161,10 @@ impl Worker {
             return Ok(());
         }
         self.sweep(None, |_| true).await?;
+        let step = self.record().current().map(|digest| self.node.step(digest)).transpose()?;
+        if let Some(data) = step.and_then(|it| data_directory(&it)) {
+            blocking(move || data_directory::withdraw(&data).and_then(|()| data_directory::set_aside(&data))).await?;
+        }
         self.node.record(|journal| drop(journal.steps.remove(&self.name))).await?;
         self.node.report(|report| drop(report.steps.remove(&self.name)));
         tracing::info!("{}: removed", self.name);

@@ -37,9 +37,9 @@ pub fn host() -> Result<()> {
     let mut journal = Journal::read()?;
     let mut steps = steps(&journal)?;
     steps.retain(|_, versions| versions.iter().all(|step| step.tier() != Tier::Agent));
-    stop_components(&steps)?;
-    let mut errors = Vec::new();
-    for kind in steps.values().flatten().flat_map(|step| step.kinds()) {
+    let mut errors = Vec::from_iter(stop_components(&steps).err());
+    let is_stopped = errors.is_empty();
+    for kind in steps.values().flatten().flat_map(|step| step.kinds()).filter(|_| is_stopped) {
         if let Kind::DataDirectory(data) = kind {
             errors.extend(data_directory::withdraw(data).and_then(|()| data_directory::set_aside(data)).err());
         }

@@ -9,7 +9,7 @@ pub mod leave;
 use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Result, ensure};
-use towline_common::durable;
+use towline_common::{durable, unix_seconds};
 use towline_proto::{Leave, Tree, resource::Kind};
 
 use crate::{
@@ -83,7 +83,13 @@ fn undo(force: bool) -> Result<()> {
         clean::host()
     });
     match cleaned {
-        Err(error) if force => eprintln!("Not undone: {error:#}"),
+        Err(error) if force => {
+            eprintln!("Not undone: {error:#}");
+            let kept = format!("{}.originals-{}", paths::state("").components().as_path().display(), unix_seconds());
+            if durable::optional(durable::rename(&paths::state("originals"), kept.as_ref()))?.is_some() {
+                eprintln!("The files that Towline replaced are in {kept}, each under the SHA-256 of its path.");
+            }
+        }
         cleaned => cleaned.map_err(with_fix)?,
     }
     clean::agent()

@@ -69,6 +69,8 @@ pub async fn serve(Config { place, listen, advertise, backups }: Config) -> Resu
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut stopped = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
     let advertised = addresses(listen, advertise.clone())?;
+    // Now, and not when a standby has to take over.
+    backups.iter().try_for_each(Schedule::check)?;
     let store = tokio::select! {
         store = standby::await_lead(&place, &advertised) => store?,
         () = stopped() => return Ok(()),
@@ -80,7 +82,7 @@ pub async fn serve(Config { place, listen, advertise, backups }: Config) -> Resu
     let imported = Imported::open(&data_dir, artifacts.cache())?;
     let shared = Arc::new(Shared {
         addresses: addresses(listen, advertise)?,
-        backups: backups.map(|schedule| Scheduled::new(schedule, &trust.salt)).transpose()?.map(Arc::new),
+        backups: backups.map(|schedule| Scheduled::new(schedule, &trust.salt).into()),
         is_one_of_several: etcd.is_some(),
         data_dir,
         store,

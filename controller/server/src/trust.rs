@@ -27,7 +27,7 @@ use towline_proto::{Certificate, Credential, Digest};
 
 use crate::{
     pki::{self, Authority, YEAR},
-    store::{Batch, Records, Store},
+    store::{Batch, Records, Store, TRUST},
 };
 
 /// Rotations that an agent can sleep through. A path has at most six certificates between its ends.
@@ -81,14 +81,14 @@ impl Trust {
     /// Makes the CA on first start.
     pub fn open(store: &Arc<Store>) -> Result<Self> {
         let mut records = Records::new(store, "");
-        let stored = match records.get("trust")? {
+        let stored = match records.get(TRUST)? {
             Some(stored) => stored,
             None => {
                 let (certificate, key) = Authority::create("towline")?;
                 let set = KeySet::first(certificate);
                 let stored =
                     Stored { keys: [(set.signer, key)].into(), set, salt: pki::random()?, lineage: Vec::new() };
-                records.commit(Batch::default().with("trust", &stored)?)?;
+                records.commit(Batch::default().with(TRUST, &stored)?)?;
                 stored
             }
         };
@@ -199,7 +199,7 @@ impl Trust {
         let mut stored = before.stored.clone();
         change(&mut stored, &before.signer)?;
         let after = Current::new(stored)?;
-        records.commit(Batch::default().with("trust", &after.stored)?)?;
+        records.commit(Batch::default().with(TRUST, &after.stored)?)?;
         self.current.send_replace(after);
         Ok(())
     }
@@ -224,7 +224,7 @@ mod tests {
     #[tokio::test(flavor = "multi_thread")]
     async fn old_certificates_are_refused_and_old_trust_still_finds_the_controller() {
         let directory = tempfile::tempdir().unwrap();
-        let store = Store::open(directory.path()).unwrap();
+        let store = crate::store::Place { data_dir: directory.path().into(), etcd: None }.open_alone().await.unwrap();
         let first = Trust::open(&store).unwrap();
         let (oldest, pin) = (first.operator("a", Vec::new()).unwrap(), first.pin().unwrap());
         for _ in 0..MAX_LINEAGE {

@@ -55,6 +55,14 @@ pub fn one_command_moves_the_store_and_restarts_nothing(cluster: &Cluster) -> Re
     restarts.are(cluster, &[])
 }
 
+pub fn standbys_follow_a_rotation_of_the_ca(cluster: &Cluster) -> Result<()> {
+    cluster.towline("certs rotate towline-ca --yes --credentials third/admin.json")?;
+    wait_for("the other standby's credentials", PATIENCE, || {
+        cluster.towline("status --credentials second/admin.json")
+    })?;
+    wait_for_agents(&cluster.lab)
+}
+
 pub fn an_upgrade_outlasts_its_leaders_death(cluster: &mut Cluster) -> Result<()> {
     let dead = upgrade(cluster, Version::new(1, 34, 0), Signal::SIGKILL, |_| Ok(()))?;
     start(cluster, dead)

@@ -26,6 +26,7 @@ fn upgrades_outlast_a_leader_that_dies_and_one_that_freezes() {
     let cluster = &mut Cluster::install(lab, spec).unwrap();
     checks! {
         failover::one_command_moves_the_store_and_restarts_nothing[cluster];
+        failover::standbys_follow_a_rotation_of_the_ca[cluster];
         failover::an_upgrade_outlasts_its_leaders_death[cluster];
         failover::a_leader_that_wakes_from_a_freeze_steps_down[cluster];
     }

@@ -171,7 +171,8 @@ fn a_member_that_was_off_does_not_come_back(cluster: &Cluster, saved: &[String])
     let cp2 = cluster.lab.host("cp2")?;
     cp2.power_on()?;
     wait_for("cp2 to lose its etcd", PATIENCE, || cp2.sh("test ! -e /etc/systemd/system/etcd.service"))?;
-    cp2.sh("test -d /var/lib/etcd/member && ! systemctl is-active etcd")?;
+    let is_off = "test -d /var/lib/etcd/towline-aside-1/member && ! systemctl is-active etcd";
+    wait_for("its data to be set aside", PATIENCE, || cp2.sh(is_off))?;
     let members = wait_for("etcd", PATIENCE, || cluster.lab.host("cp1")?.sh(&format!("{ETCDCTL} member list")))?;
     ensure!(members.lines().count() == 2 && !members.contains("cp2"), "{members}");
     all_stored(&cluster.lab, saved)

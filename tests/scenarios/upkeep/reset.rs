@@ -110,7 +110,10 @@ pub fn the_whole_cluster_goes_and_its_data_stays(cluster: &mut Cluster, bare: &L
     }
     ensure!(!w1.sh("find /var/lib/containerd -name busybox")?.is_empty(), "another user's image is gone");
     shows(&cluster.towline_fails("status")?, &["no cluster"])?;
-    let kept = cluster.lab.hub().sh(&format!("cd {}; find retired -type f", paths::controller_data().display()))?;
+    let kept = cluster
+        .lab
+        .hub()
+        .sh(&format!("cd {}; find retired snapshots/lab.* -type f", paths::controller_data().display()))?;
     shows(&kept, &[".db", "encryption-1.json"])
 }
 

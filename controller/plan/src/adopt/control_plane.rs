@@ -135,6 +135,14 @@ fn controller(
     if program == SCHEDULER {
         let usual = json!({"apiVersion": ANY, "kind": ANY, "clientConnection": {"kubeconfig": ANY}});
         component.config = carry::settings(running.config(), &usual);
+        if super::items(&running.config()["extenders"]).any(|it| !it["tlsConfig"]["keyData"].is_null()) {
+            component.config.remove("extenders");
+            remarks.refuse_on(
+                node,
+                "the scheduler's configuration holds a private key",
+                "give it as keyFile, not keyData",
+            );
+        }
     } else if running.flags.get("cluster-name") == Some(cluster) {
         args.remove("cluster-name");
     }

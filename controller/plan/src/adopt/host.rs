@@ -44,7 +44,7 @@ impl Host {
     pub fn unread(&self) -> Vec<String> {
         let mut paths = BTreeSet::new();
         for running in COMPONENTS.iter().filter_map(|it| self.running(it)) {
-            paths.extend(running.config_path());
+            paths.extend(running.config_path().into_iter().chain(running.unit_files()));
             paths.extend(carry::named_files(&running));
         }
         paths.extend(self.manifest_directory().iter().flat_map(|it| self.entries(it).chain([it.clone()])));

@@ -132,13 +132,20 @@ fn kube_proxy(
     remarks: &mut Remarks,
 ) -> ProxyMode {
     let is_it = |it: &&Value| it["metadata"]["name"] == KUBE_PROXY && it["metadata"]["namespace"] == "kube-system";
-    let Some(daemon_set) = seen.daemon_sets.iter().find(is_it).filter(|_| config.is_object()) else {
+    // A plugin that does kube-proxy's job may leave the DaemonSet in place, with a selector that matches no node.
+    let is_used = config.is_object() && fleet.kubelets().any(|(node, _)| node.host.running(KUBE_PROXY).is_some());
+    let Some(daemon_set) = seen.daemon_sets.iter().find(is_it).filter(|_| is_used) else {
         for (node, _) in fleet.kubelets().filter(|(node, _)| node.host.running(KUBE_PROXY).is_some()) {
             let problem = "kube-proxy runs, but not from kubeadm's DaemonSet and ConfigMap";
             remarks.refuse_on(node.name, problem, "stop it, and run `kubeadm init phase addon kube-proxy`");
         }
         return ProxyMode::Off;
     };
+    if !["", "0.0.0.0", "0.0.0.0:10256", "[::]:10256", "127.0.0.1:10256"].contains(&text(&config["healthzBindAddress"]))
+    {
+        let fix = "remove healthzBindAddress from its ConfigMap, and restart its pods";
+        remarks.refuse("kube-proxy does not report its health on 127.0.0.1:10256", fix);
+    }
     let mode = match text(&config["mode"]) {
         "ipvs" => ProxyMode::Ipvs,
         "nftables" => ProxyMode::Nftables,
@@ -155,7 +162,7 @@ fn kube_proxy(
     let version = version_in(text(image)).unwrap_or(lead.version);
     for (node, _) in fleet.kubelets() {
         check_minor(node.name, KUBE_PROXY, version, lead.version, remarks);
-        let running = node.host.running(KUBE_PROXY);
+        let running = node.needs(KUBE_PROXY, remarks);
         let mut component = running.map(|it| carry::component(node.name, &it, remarks)).unwrap_or_default();
         component.config.clone_from(&config);
         node.components.insert("kubeProxy", component);

@@ -34,9 +34,9 @@ fn mirrors(name: &str, file: &str) -> Option<Vec<String>> {
     };
     let hosts = table["host"].as_object().cloned().unwrap_or_default();
     let fits = table.as_object()?.iter().all(|(key, value)| key == "host" || key == "server" && is_origin(text(value)))
-        && hosts
-            .iter()
-            .all(|(url, it)| url.contains("://") && it.as_object().is_some_and(|it| it.iter().all(is_plain)));
+        && hosts.iter().all(|(url, it)| {
+            url.contains("://") && !url.contains('@') && it.as_object().is_some_and(|it| it.iter().all(is_plain))
+        });
     // They are tried in the order of the file, which a parsed table does not keep.
     let place = |url: &String| ['"', '\''].iter().find_map(|quote| file.find(&format!("{quote}{url}{quote}]")));
     let mut mirrors: Vec<_> = hosts.keys().cloned().collect();

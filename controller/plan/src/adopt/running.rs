@@ -1,10 +1,12 @@
 //! A component's process, and the unit or static pod that it comes from.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 use towline_proto::{ActiveUnit, NodeName, Process};
 
 use super::{
-    flags::Flags,
+    flags::{Flags, is_named},
     host::{CONTAINERD, DOCKER, Host, SCHEDULER, container},
     items,
     remarks::Remarks,
@@ -18,6 +20,10 @@ use crate::{
 
 /// Ages are whole seconds from two clocks.
 const SLACK_SECONDS: u64 = 5;
+
+/// The settings of a unit that are carried over, or that Towline's own has a counterpart for.
+const COVERED: &str = "Description Documentation After Wants StartLimit* Type NotifyAccess User Environment* ExecStart \
+                       Restart* Delegate KillMode LimitNOFILE LimitNPROC LimitCORE TasksMax OOMScoreAdjust WantedBy";
 
 pub struct Running<'a> {
     pub host: &'a Host,
@@ -104,14 +110,35 @@ impl<'a> Running<'a> {
         all.filter(move |(name, _)| self.unit.is_some() || is_given(name))
     }
 
+    /// Its unit's file, and then its own drop-ins. Those for every service of the host apply to Towline's as well.
+    pub fn unit_files(&self) -> impl Iterator<Item = String> {
+        let directory = format!("/{}.service.d/", self.program);
+        let drop_ins = self.unit.into_iter().flat_map(|it| &it.drop_ins).filter(move |it| it.contains(&directory));
+        self.unit.map(|it| &it.file).into_iter().chain(drop_ins).cloned()
+    }
+
+    /// By their keys alone, since a value may be secret.
+    fn note_unit_settings(&self, node: &NodeName, remarks: &mut Remarks) {
+        let lines = self.unit_files().filter_map(|path| self.host.text(&path)).flat_map(str::lines);
+        let keys = lines.filter_map(|line| Some(line.split_once('=')?.0.trim())).filter(|key| {
+            let is_directive = key.starts_with(char::is_uppercase) && key.chars().all(char::is_alphanumeric);
+            is_directive && !COVERED.split_whitespace().any(|it| is_named(key, it))
+        });
+        let (keys, program) = (Vec::from_iter(BTreeSet::from_iter(keys)).join(", "), self.program);
+        if !keys.is_empty() {
+            let path = format!("/etc/systemd/system/{program}.service.d/site.conf");
+            let fix = format!("to keep it, add a drop-in such as {path} to the component's `files`");
+            remarks.note_on(node, format!("Towline's unit for {program} will not have the original's {keys}; {fix}"));
+        }
+    }
+
     /// How it is started, if that is a way which can be taken over and handed back.
     pub fn form(&self, node: &NodeName, remarks: &mut Remarks) -> Option<Form> {
         let program = self.program;
         self.check_config(node, remarks);
         if let Some(unit) = self.unit {
-            // Drop-ins for every service of the host apply to Towline's as well.
-            let own = unit.drop_ins.iter().filter(|it| it.contains(&format!("/{program}.service.d/")));
-            return Some(Form::Unit { file: unit.file.clone(), drop_ins: own.cloned().collect() });
+            self.note_unit_settings(node, remarks);
+            return Some(Form::Unit { file: unit.file.clone(), drop_ins: self.unit_files().skip(1).collect() });
         }
         let is_wrapped = self.host.0.units.contains_key("etcd.service") && self.host.running(DOCKER).is_some();
         let (problem, fix) = match &self.pods[..] {

@@ -1,6 +1,8 @@
 //! The little that the engine adds for an adopted cluster.
 
-use towline_proto::Tier;
+use std::collections::BTreeSet;
+
+use towline_proto::{NodeName, Step, Tier};
 
 use super::{Blocker, Engine, Errand, Urgency, node::Node};
 use crate::render::{KUBE_PROXY, PROXY_LABEL};
@@ -17,6 +19,25 @@ impl Engine<'_> {
         self.require(Errand::Snapshot { plan }, "taking a snapshot of etcd")?;
         self.rollout.snapshot = plan;
         Err(Urgency::Queued.because("recording the snapshot"))
+    }
+
+    /// A first start would take an original's place with no budget and no way back, and would fill etcd afresh.
+    pub(super) fn spares_original(&self, node: &Node, step: &Step) -> Result<(), Blocker> {
+        let has_original =
+            self.observed.ledger.originals(node.name).is_some_and(|it| it.components.contains_key(&step.name));
+        if !has_original || step.original().is_some() || node.assigned.installed {
+            return Ok(());
+        }
+        let next = format!("run `towline adopt --hand-back {}`, and then `towline adopt --resume`", node.name);
+        Err(Urgency::Fatal.because("it missed the pass that watches its originals").next(next))
+    }
+
+    /// kubeadm's API server knows only the member on its own host, so it is down for that member's turn and longer.
+    pub(super) fn awaits_original_servers(&mut self, members_up: &BTreeSet<NodeName>) -> Option<Blocker> {
+        let servers = Some(self.members(Tier::ApiServer)).filter(|_| self.observed.ledger.is_mixed())?;
+        let late = self.serving(Tier::ApiServer, servers.clone()).map(|(up, _)| &(&servers - up) & members_up);
+        let blocker = |name: &NodeName| Urgency::Working.because(format!("waiting for the API server on {name}"));
+        late.map_or_else(Some, |late| late.first().map(blocker))
     }
 
     /// The original kube-proxy runs wherever the agent is not heading for Towline's, so it also follows a revert.

@@ -102,7 +102,9 @@ impl Budget {
             // Those that are taken off serve while the ones that stay restart.
             let going = nodes.iter().filter(|node| node.changes_in(tier).any(|change| change.to.is_none()));
             self.last.extend(going.map(|node| node.name.clone()));
-            self.short = engine.etcd_is_short().filter(|_| tier == Tier::Etcd);
+            if tier == Tier::Etcd {
+                self.short = engine.etcd_is_short().or_else(|| engine.awaits_original_servers(up));
+            }
         }
         self.down = &unavailable & &said_down;
         // As with a grant, a skip frees the place only where no data is at stake.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use towline_proto::{StepState, TaskReport, TaskState, Tier};
+use towline_proto::{StepState, Task, TaskReport, TaskState, Tier};
 
 use super::{Blocker, Engine, State, Turn, Urgency, budget::Budget, install::disconnected, node::Node, turn::end};
 use crate::{Cost, transition::holds_data};
@@ -46,10 +46,24 @@ impl<'a> Engine<'a> {
         budgets.iter().try_for_each(|budget| budget.allows(node, Cost::Restart))
     }
 
+    /// A command can take any time, so a member of a quorum gets its reboot apart, once it can still be spared.
     pub(super) fn give_task(&self, node: &mut Node) {
+        let task = self.plan.header.chore.as_ref().map(|chore| chore.task.clone());
+        let task =
+            task.map(|it| Task { reboot: it.reboot && (it.command.is_empty() || node.stakes().is_empty()), ..it });
         let assigned = node.assigned.to_mut();
-        assigned.assignment.task = self.plan.header.chore.as_ref().map(|chore| chore.task.clone());
-        assigned.chore = self.plan.header.number;
+        (assigned.assignment.task, assigned.chore) = (task, self.plan.header.number);
+    }
+
+    fn give_reboot(&mut self, node: &mut Node, turn: &Turn, done: &Task) -> Blocker {
+        if let Some(reason) = node.hold() {
+            return Urgency::Stalled.because(format!("its reboot waits, since it is on hold: {reason}"));
+        }
+        self.spare(&[], node, &turn.chore.clone().unwrap_or_default()).err().unwrap_or_else(|| {
+            let reboot = Task { id: format!("{}-reboot", done.id), command: Vec::new(), reboot: true };
+            node.assigned.to_mut().assignment.task = Some(reboot);
+            Urgency::Working.because("rebooting")
+        })
     }
 
     pub(super) fn await_task(&mut self, node: &mut Node, turn: Turn) {
@@ -63,7 +77,9 @@ impl<'a> Engine<'a> {
         };
         let answer = report.task.clone().filter(|it| it.id == task.id).unwrap_or_default();
         let trouble = answer.trouble.clone().unwrap_or_default();
+        let owes_reboot = !task.reboot && self.plan.header.chore.as_ref().is_some_and(|it| it.task.reboot);
         let blocker = match answer.state() {
+            TaskState::Done if owes_reboot && !self.is_called_off(node, &turn) => self.give_reboot(node, &turn, &task),
             TaskState::Failed => return self.fail_task(node, turn, trouble.error, trouble.log),
             TaskState::Done => match self.recovery(node, &answer) {
                 Some(blocker) if !self.is_called_off(node, &turn) => blocker,

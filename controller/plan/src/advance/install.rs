@@ -38,6 +38,7 @@ impl<'a> Engine<'a> {
             if blockers.is_empty() {
                 nodes.extend(node);
             } else if !self.rollout.skipped.contains(name) {
+                self.unstarted |= observed.ledger.originals(name).is_some();
                 self.decision.waiting.insert(Target::Node(name.clone()), blockers);
             }
         }
@@ -200,6 +201,7 @@ impl<'a> Engine<'a> {
             return Err(Urgency::Queued.because(conflict));
         }
         self.awaits_voters(step)?;
+        self.spares_original(node, step)?;
         let is_empty = node.assigned.digest(&step.name).is_none();
         let fills = is_empty && step.kinds().any(|kind| matches!(kind, Kind::DataDirectory(_)));
         let permit = fills.then(|| self.permit(node)).transpose()?;

@@ -86,7 +86,11 @@ pub fn advance(plans: &Plans, observed: &Observed, now: Now) -> Decision {
     engine.steer_daemon_set(&nodes);
     let mut staying = nodes.iter().filter(|node| !observed.ledger.is_leaving(node.name));
     let confirmed = staying.all(|node| node.assigned.confirmed || !node.assigned.is_started() || engine.skips(node));
-    let settled = nodes_done && cluster_done && confirmed && !engine.unstarted && engine.keys_may_move_on();
+    // All else may need a write, which a full etcd refuses until the next pass has disarmed its alarm.
+    let precedes_disarming =
+        !plans.queued.is_empty() && plans.active.header.chore.as_ref().is_some_and(|it| it.tier == Tier::Etcd);
+    let settled = nodes_done
+        && (precedes_disarming || cluster_done && confirmed && !engine.unstarted && engine.keys_may_move_on());
     engine.conclude(&nodes, settled);
     engine.finish(nodes)
 }

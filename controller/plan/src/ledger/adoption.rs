@@ -122,10 +122,4 @@ impl Ledger {
     pub fn originals(&self, node: &NodeName) -> Option<&Originals> {
         self.nodes.get(node)?.originals.as_ref()
     }
-
-    /// The nodes on which some original is to run.
-    pub fn unconverted(&self) -> impl Iterator<Item = (&NodeName, &Originals)> {
-        let adopted = self.nodes.iter().filter_map(|(name, it)| Some((name, it.originals.as_ref()?)));
-        adopted.filter(|(_, it)| it.custody != Custody::Taken)
-    }
 }

@@ -8,6 +8,7 @@ use towline_proto::NodeName;
 use super::{Situation, Stage};
 use crate::{
     Ledger, Lock, Plan, Version,
+    advance::Observed,
     ledger::{Adopting, Adoption, Amendment, Custody, Form, Originals},
     render::{APISERVER, ETCD},
     spec::{Fault, KeyPath},
@@ -32,7 +33,10 @@ pub fn adopt(first: Stage, found: BTreeMap<NodeName, Originals>, ledger: &Ledger
         mixed: true,
     };
     let stage = |title: &str| Stage::new(title, first.inputs.clone());
-    let (converting, verifying) = (converting(stage, found.keys()), verifying(stage, &adoption));
+    let (converting, verifying) = (
+        converting(stage, found.keys().map(|name| (name.clone(), Custody::Taken)).collect()),
+        verifying(stage, &adoption),
+    );
     let first = amending(amending(first, Adopting::Cluster(adoption)), Adopting::Found(found));
     Ok(vec![Stage { title: WATCH.into(), ..first }, converting, verifying])
 }
@@ -43,11 +47,13 @@ pub fn convert(nodes: &[NodeName], at: &Situation) -> Result<Vec<Stage>, Fault> 
     if !adoption.mixed {
         return Ok(vec![stage(VERIFY)]);
     }
-    let unconverted = ledger.unconverted().map(|(name, _)| name);
-    let (chosen, left): (Vec<_>, Vec<_>) = unconverted.partition(|name| nodes.is_empty() || nodes.contains(name));
+    let begun = ledger.nodes.keys().filter(|name| at.observed.has_originals(name));
+    let (chosen, left): (Vec<_>, Vec<_>) = begun.partition(|name| nodes.is_empty() || nodes.contains(name));
+    let mut custody = as_far_as_they_got(at.observed);
+    custody.extend(chosen.into_iter().map(|name| (name.clone(), Custody::Taken)));
     let watching = at.observed.rollout.last_good.is_none().then(|| stage(WATCH));
     let verifying = left.is_empty().then(|| verifying(stage, adoption));
-    Ok(watching.into_iter().chain([converting(stage, chosen)]).chain(verifying).collect())
+    Ok(watching.into_iter().chain([converting(stage, custody)]).chain(verifying).collect())
 }
 
 /// The other nodes stay as far as they have got, so that nothing more is converted until the operator asks.
@@ -57,16 +63,30 @@ pub fn hand_back(nodes: &[NodeName], at: &Situation) -> Result<Vec<Stage>, Fault
         let problem = format!("the originals on {} can no longer work: {reason}", abridge(nodes));
         return Err(Fault::new(KeyPath::default(), problem, "keep the node as Towline runs it, or remove it"));
     }
-    let mut custody: BTreeMap<_, _> = nodes.iter().map(|name| (name.clone(), Custody::Watched)).collect();
-    for (name, assigned) in &observed.assigned {
-        let steps = assigned.assignment.steps.values().filter_map(|slot| observed.step(&slot.digest));
-        let left: BTreeSet<_> = steps.filter(|it| it.original().is_some()).map(|it| it.name.clone()).collect();
-        if !left.is_empty() && observed.ledger.originals(name).is_some_and(|it| it.custody != Custody::Watched) {
-            custody.entry(name.clone()).or_insert(Custody::Partial(left));
-        }
-    }
+    let mut custody = as_far_as_they_got(observed);
+    custody.extend(nodes.iter().map(|name| (name.clone(), Custody::Watched)));
     let stage = amending(at.stage(format!("hand {} back", abridge(nodes))), Adopting::Custody(custody));
     Ok(vec![amending(stage, Adopting::Cluster(Adoption { mixed: true, ..adoption.clone() }))])
+}
+
+/// Stops each conversion that is under way. The ledger has a node as taken from the start of its pass.
+fn as_far_as_they_got(observed: &Observed) -> BTreeMap<NodeName, Custody> {
+    let is_begun = |name: &&NodeName| observed.ledger.originals(name).is_some_and(|it| it.custody != Custody::Watched);
+    let left = observed.assigned.keys().filter(is_begun).map(|name| (name.clone(), observed.watched(name)));
+    left.filter(|(_, left)| !left.is_empty()).map(|(name, left)| (name, Custody::Partial(left))).collect()
+}
+
+impl Observed {
+    /// The components whose originals a node has been told to keep.
+    pub(super) fn watched(&self, name: &NodeName) -> BTreeSet<String> {
+        let slots = self.assigned.get(name).into_iter().flat_map(|it| it.assignment.steps.values());
+        let steps = slots.filter_map(|slot| self.step(&slot.digest));
+        steps.filter(|it| it.original().is_some()).map(|it| it.name.clone()).collect()
+    }
+
+    pub(super) fn has_originals(&self, name: &NodeName) -> bool {
+        self.ledger.originals(name).is_some_and(|it| it.custody != Custody::Taken || !self.watched(name).is_empty())
+    }
 }
 
 /// Nothing may leave behind an original that is still in use. `ledger` is as the operation leaves it.
@@ -91,8 +111,7 @@ fn amending(stage: Stage, adopting: Adopting) -> Stage {
     stage.amending(Amendment::Adopting(adopting))
 }
 
-fn converting<'a>(stage: impl Fn(&str) -> Stage, nodes: impl IntoIterator<Item = &'a NodeName>) -> Stage {
-    let custody = nodes.into_iter().map(|name| (name.clone(), Custody::Taken)).collect();
+fn converting(stage: impl Fn(&str) -> Stage, custody: BTreeMap<NodeName, Custody>) -> Stage {
     amending(stage("convert each component, after a snapshot"), Adopting::Custody(custody))
 }
 

@@ -74,14 +74,21 @@ impl Departure {
             let fix = "if it has only just died, try again in a minute; to drop it with no drain, pass --force";
             return Err(fault(format!("{name} seems alive and well: {sign}"), fix));
         }
+        if is_needed_for_quorum(name, at) && !self.force {
+            let fix = "mend or replace the members that are down first; to give up the quorum, pass --force";
+            return Err(fault(
+                format!("{name}'s member of etcd serves, and the others have no quorum without it"),
+                fix,
+            ));
+        }
         Ok(self.stages("replace", forgetting, at))
     }
 
-    /// An unfinished change of the spec goes on. After a finished one, only what names etcd's members is rendered anew.
+    /// An unfinished change of the whole spec goes on. Otherwise only what names etcd's members is rendered anew.
     fn stages(&self, verb: &str, change: Move, at: &Situation) -> Vec<Stage> {
         let (current, observed, last) = (Some(at.current), at.observed, at.current.last());
         let title = format!("{verb} {}", self.node);
-        let mut stages = if has_completed(at) {
+        let mut stages = if has_completed(at) || last.header.partial {
             let tiers = match last.spec().is_etcd(&self.node) || observed.ledger.is_voter(&self.node) {
                 true if last.header.partial => Tier::Etcd..=Tier::ApiServer,
                 true => super::ALL_TIERS,
@@ -99,6 +106,14 @@ impl Departure {
             with_turnover(stages, false, current, observed)
         }
     }
+}
+
+fn is_needed_for_quorum(name: &NodeName, at: &Situation) -> bool {
+    let voters = || at.observed.ledger.etcd.iter().flat_map(|it| it.members.keys());
+    let member = |voter| at.observed.reports.get(voter)?.steps.get(crate::render::ETCD);
+    let serving: Vec<_> =
+        voters().filter(|&it| member(it).is_some_and(|it| it.state() == StepState::Healthy)).collect();
+    serving.contains(&name) && 2 * (serving.len() - 1) < voters().count()
 }
 
 fn has_completed(at: &Situation) -> bool {

@@ -58,6 +58,9 @@ pub fn passes(
             if plan.header.chore.is_some() && plan.header.amendments.is_empty() && plan.inputs == before.inputs {
                 plan.targets.extend(before.targets.clone());
             }
+            // It keeps what a skipped node has, so `apply` must still find the rest to do.
+            let keeps_all = plan.header.chore.is_some() || tiers.is_empty();
+            plan.header.partial |= keeps_all && current.is_some_and(|it| is_behind(&it.active, observed, &ledger));
         }
         let changes_nothing = plan.header.amendments.is_empty()
             && plan.header.chore.is_none()
@@ -76,6 +79,14 @@ pub fn passes(
         plans.push(plan);
     }
     plans
+}
+
+/// Whether some node that stays has another version of a step than the plan's.
+fn is_behind(plan: &Plan, observed: &Observed, ledger: &Ledger) -> bool {
+    plan.nodes().filter(|(name, _)| ledger.nodes.contains_key(*name)).any(|(name, steps)| {
+        let given = |step: &str| observed.assigned.get(name)?.digest(step);
+        steps.values().any(|step| given(&step.name).is_some_and(|it| it != step.digest()))
+    })
 }
 
 /// An earlier plan under a new number, with the very steps that it had.

@@ -121,7 +121,7 @@ fn leaving_nodes(plan: &Plan, observed: &Observed, ledger: &Ledger) -> Vec<Fault
         if ledger.is_leaving(name) && !observed.ledger.is_leaving(name) && !observed.reports.contains_key(name) {
             let fix = "start its agent; or make sure that the host is off, and pass --force";
             refuse(format!("{name} cannot be reached, so it cannot be drained and cleaned"), fix);
-        } else if loses_any && ledger.unconverted().any(|(it, _)| it == name) {
+        } else if loses_any && observed.has_originals(name) {
             let fix = "finish with `towline adopt` first, or switch the host off and remove it with --force";
             refuse(format!("{name} still runs what another installer put there"), fix);
         } else if loses_control && is_upgrade {

@@ -34,8 +34,12 @@ impl Restore {
         let (ledger, name) = (&at.observed.ledger, self.snapshot.name());
         let old =
             ledger.etcd.as_ref().ok_or_else(|| fault("this cluster has no etcd yet", "finish its install first"))?;
-        let mut steps = at.current.active.nodes().flat_map(|(_, steps)| steps.values());
-        if steps.any(|step| CONTROL_PLANE.contains(&step.tier()) && step.unit().is_none() && !step.is_stopped()) {
+        let is_original = |name: &NodeName| {
+            let (watched, steps) = (at.observed.watched(name), at.current.active.steps_of(name).into_iter().flatten());
+            let mut steps = steps.map(|(_, step)| step).filter(|step| CONTROL_PLANE.contains(&step.tier()));
+            steps.any(|step| step.original().is_some() || watched.contains(&step.name))
+        };
+        if ledger.nodes.keys().any(is_original) {
             let fix = "get the file with `towline etcd export`, and restore it as that installer documents";
             return Err(fault("a part of the control plane is still the original installer's", fix));
         }

@@ -28,7 +28,7 @@ impl Preview {
         self.warnings = notes.map(|(nodes, note)| format!("{note}: {}", abridge(&nodes))).collect();
         self.warnings.push(
             "volumes keep their data, and etcd's is moved aside; the snapshots and the keys that their Secrets are \
-             encrypted with go to retired/ in the controller's data directory"
+             encrypted with stay in the controller's data directory"
                 .into(),
         );
         let fate = "is destroyed: every pod stops with no drain, and its CAs, plans and tokens are deleted";

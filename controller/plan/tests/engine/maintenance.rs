@@ -21,7 +21,8 @@ fn order(world: &mut World, limit: &[&str], reboot: bool) -> Result<Preview, Fau
 
 /// Who has run a task, once for each time.
 fn ran(world: &World) -> Vec<&str> {
-    world.hosts.iter().flat_map(|(name, host)| host.tasks.iter().map(move |_| &**name)).collect()
+    let tasks = world.hosts.iter().flat_map(|(name, host)| host.tasks.iter().map(move |id| (&**name, id)));
+    tasks.filter(|(_, id)| !id.ends_with("-reboot")).map(|(name, _)| name).collect()
 }
 
 fn rebooting(world: &World) -> Vec<String> {
@@ -108,6 +109,34 @@ fn a_member_that_goes_down_during_a_drain_holds_the_reboot_back() {
     assert!(ran(&world).is_empty() && waits_for(&world, "cp1", "cp2 is down"), "{:?}", world.waiting);
     world.host("cp2").sick = None;
     assert_eq!(see_through(&mut world), [["cp1"]]);
+}
+
+#[test]
+fn a_member_that_goes_down_during_the_command_holds_the_reboot_back() {
+    let mut world = World::installed(&spec(0, 3, 1));
+    order(&mut world, &["cp1"], true).unwrap();
+    world.run_until(|world| world.observed.assigned["cp1"].assignment.task.is_some());
+    world.host("cp2").sick = Some("etcd");
+    world.run_for(60);
+    assert!(ran(&world) == ["cp1"] && waits_for(&world, "cp1", "cp2 is down"), "{:?}", world.waiting);
+    assert!(rebooting(&world).is_empty());
+    world.host("cp2").sick = None;
+    assert_eq!(see_through(&mut world), [["cp1"]]);
+}
+
+#[test]
+fn a_node_that_was_skipped_still_gets_its_change_after_a_command() {
+    let (mut world, mut changed) = (World::installed(&spec(0, 1, 2)), spec(0, 1, 2));
+    set_flag(&mut changed.components.kubelet, "v", 4);
+    world.apply(&changed);
+    world.skip(&name("w2"));
+    world.run_to(Complete);
+    order(&mut world, &["w1"], false).unwrap();
+    world.run_to(Complete);
+    assert!(world.plans().last().header.partial && world.hosts["w2"].restarts.is_empty());
+    world.apply(&changed);
+    world.run_to(Complete);
+    assert_eq!(world.hosts["w2"].restarts, ["kubelet"]);
 }
 
 #[test]

@@ -40,7 +40,8 @@ fn fill(
     }
     let is_wanted = |cluster: &ClusterName| only.is_none_or(|only| only == cluster);
 
-    let staging = data_dir.join("restoring");
+    // Beside the shelves, which may be on a file system of their own.
+    let staging = data_dir.join("snapshots/.restoring");
     durable::optional(fs::remove_dir_all(&staging))?;
     let read = archive::read(backup, key, |cluster, name, content| {
         if !is_wanted(cluster) {

@@ -53,19 +53,21 @@ pub struct Kept {
     pub bytes: u64,
 }
 
-impl Scheduled {
+impl Schedule {
     /// Fails on settings under which no backup could be written.
-    pub fn new(schedule: Schedule, salt: &[u8]) -> Result<Self> {
-        Recipients::read(&schedule.recipients)?;
+    pub fn check(&self) -> Result<()> {
+        Recipients::read(&self.recipients)?;
         let writable =
-            durable::create_dirs(&schedule.directory, 0o700).and_then(|()| tempfile::tempfile_in(&schedule.directory));
-        writable.with_context(|| {
-            format!(
-                "cannot write backups to {}; under systemd, name it in ReadWritePaths=",
-                schedule.directory.display()
-            )
-        })?;
-        Ok(Self { schedule, prefix: format!("towline-{}-", Digest::of(salt).short()), failure: None.into() })
+            durable::create_dirs(&self.directory, 0o700).and_then(|()| tempfile::tempfile_in(&self.directory));
+        writable.map(drop).with_context(|| {
+            format!("cannot write backups to {}; under systemd, name it in ReadWritePaths=", self.directory.display())
+        })
+    }
+}
+
+impl Scheduled {
+    pub fn new(schedule: Schedule, salt: &[u8]) -> Self {
+        Self { schedule, prefix: format!("towline-{}-", Digest::of(salt).short()), failure: None.into() }
     }
 
     pub fn list(&self) -> Result<Listing> {
@@ -82,14 +84,21 @@ impl Scheduled {
         Ok(Listing { backups, failure: lock(&self.failure).clone() })
     }
 
-    fn take(&self, controller: &Controller, prune: bool) -> Result<()> {
+    fn take(&self, controller: &Controller, milestones: &Milestones) -> Result<()> {
         let (recipients, earlier) = (Recipients::read(&self.schedule.recipients)?, self.list()?.backups);
         let number = earlier.last().map_or(1, |it| it.number.saturating_add(1));
         let path = self.schedule.directory.join(format!("{}{number:06}{SUFFIX}", self.prefix));
         durable::replace(&path, |file| controller.shared.write_backup(&recipients, file).map_err(io::Error::other))?;
         tracing::info!("saved a backup as {}", path.display());
-        let mut spare = earlier.iter().rev().skip(self.schedule.keep.saturating_sub(1)).filter(|_| prune);
+        durable::write(&self.mark(), 0o600, milestones.digest.to_string().as_bytes())?;
+        // A frozen controller may know less than its earlier backups do.
+        let mut spare = earlier.iter().rev().skip(self.schedule.keep.saturating_sub(1)).filter(|_| !milestones.frozen);
         spare.try_for_each(|it| durable::remove(&it.path))
+    }
+
+    /// Says which milestones the newest backup has, so that one which is owed stays so through a restart.
+    fn mark(&self) -> PathBuf {
+        self.schedule.directory.join(format!(".{}latest", self.prefix))
     }
 
     /// Never returns.
@@ -98,16 +107,15 @@ impl Scheduled {
         let newest = self.list().ok().and_then(|mut it| it.backups.pop());
         let age = newest.and_then(|it| u64::try_from(unix_seconds() - it.taken).ok()).map(Duration::from_secs);
         let mut due = Instant::now() + age.map_or(Duration::ZERO, |age| self.schedule.every.saturating_sub(age));
-        let mut saved = milestones(&controller).await;
+        let mut saved = fs::read_to_string(self.mark()).ok().and_then(|it| it.parse().ok());
         loop {
             let now = milestones(&controller).await;
-            if !now.plans.is_empty() && (Instant::now() >= due || now != saved) {
-                // A frozen controller may know less than its earlier backups do.
-                let (this, controller, prune) = (self.clone(), controller.clone(), !now.frozen);
-                let failure = blocking(move || this.take(&controller, prune)).await.err().map(|it| format!("{it:#}"));
+            if !controller.clusters().is_empty() && (Instant::now() >= due || Some(now.digest) != saved) {
+                let (this, controller) = (self.clone(), controller.clone());
+                let failure = blocking(move || this.take(&controller, &now)).await.err().map(|it| format!("{it:#}"));
                 match &failure {
                     Some(error) => tracing::error!("cannot back up: {error}"),
-                    None => (due, saved) = (Instant::now() + self.schedule.every, now),
+                    None => (due, saved) = (Instant::now() + self.schedule.every, Some(now.digest)),
                 }
                 *lock(&self.failure) = failure;
             }
@@ -116,20 +124,19 @@ impl Scheduled {
     }
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, Copy)]
 struct Milestones {
-    authority: Option<Digest>,
-    /// Each cluster's latest completed plan.
-    plans: Vec<Option<u64>>,
+    /// Of the CAs that the controller accepts, and each cluster's latest completed plan.
+    digest: Digest,
     frozen: bool,
 }
 
 async fn milestones(controller: &Controller) -> Milestones {
-    let mut found = Milestones { authority: controller.shared.trust.pin().ok(), plans: Vec::new(), frozen: false };
+    let (mut reached, mut frozen) = (controller.shared.trust.set().bundle(), false);
     for cluster in controller.clusters() {
         let rollout = &cluster.state.lock().await.observed.rollout;
-        found.plans.push(rollout.last_good);
-        found.frozen |= rollout.is_frozen();
+        reached += &format!("{} {} {}\n", cluster.name, rollout.last_good.unwrap_or(0), rollout.is_frozen());
+        frozen |= rollout.is_frozen();
     }
-    found
+    Milestones { digest: Digest::of(reached), frozen }
 }

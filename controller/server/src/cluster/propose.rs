@@ -184,7 +184,12 @@ impl State {
         let repeats = |new: &Plan, old: &Plan| {
             // Applying a spec never carries on with a task: it takes that plan's place.
             let no_task = new.header.chore.is_none() && old.header.open_chore(observed).is_none();
-            no_task && new.header.amendments.is_empty() && new.inputs == old.inputs && new.digests() == old.digests()
+            let completes = old.header.partial && !new.header.partial;
+            no_task
+                && !completes
+                && new.header.amendments.is_empty()
+                && new.inputs == old.inputs
+                && new.digests() == old.digests()
         };
         if let (Some(current), [only]) = (current, &plans[..])
             && current.queued.is_empty()

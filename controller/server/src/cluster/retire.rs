@@ -29,8 +29,10 @@ impl Cluster {
             durable::write(&place.join(format!("encryption-{generation}.json")), 0o600, &*keys)?;
         }
         let shelf = Shelf::of(&self.shared.data_dir, &self.name);
-        durable::optional(durable::rename(shelf.folder(), &place.join("snapshots")))
-            .with_context(|| format!("cannot move {} into {}", shelf.folder().display(), place.display()))?;
+        // It stays on its file system, under a name that no cluster can have.
+        let kept = shelf.folder().with_extension(&mark);
+        durable::optional(durable::rename(shelf.folder(), &kept))
+            .with_context(|| format!("cannot rename {} to {}", shelf.folder().display(), kept.display()))?;
 
         let (mut records, mut batch) = (Records::new(&self.shared.store, ""), Batch::default());
         let (entry, folder) = (format!("clusters/{}", self.name), format!("cluster/{}", self.name));
@@ -40,7 +42,7 @@ impl Cluster {
         records.commit(batch)?;
         state.vault = Vault::default();
         self.retired.cancel();
-        tracing::info!("{}: reset; what is kept of it is in {}", self.name, place.display());
+        tracing::info!("{}: reset; what is kept of it is in {} and {}", self.name, kept.display(), place.display());
         Ok(())
     }
 

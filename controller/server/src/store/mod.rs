@@ -19,6 +19,9 @@ use towline_proto::ClusterName;
 
 pub const FORMAT: u32 = 1;
 
+/// The record of the controller's own CA, which standbys follow.
+pub const TRUST: &str = "trust";
+
 /// `None` deletes.
 type Writes = BTreeMap<String, Option<Vec<u8>>>;
 

@@ -65,7 +65,7 @@ impl Place {
         let (store, retired) = (self.data_dir.join("store"), self.data_dir.join("store.migrated"));
         ensure!(
             store.exists() || !retired.exists(),
-            "this controller's store has moved to etcd\n  fix: pass --store. {} is an old copy",
+            "this controller's store has moved to etcd\n  fix: pass --store; or, to restore a backup here, delete the old copy {}",
             retired.display()
         );
         self.make_private()?;

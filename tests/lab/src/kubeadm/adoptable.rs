@@ -128,6 +128,8 @@ fn settle(lab: &Lab) -> Result<()> {
         "label --overwrite node/w1 disk=fast",
         "taint --overwrite node w2 spare=true:PreferNoSchedule",
         "wait --for=condition=Ready --timeout=60s nodes --all",
+        // The first two may share a node, and are then unready together while its kubelet restarts.
+        "scale --namespace=kube-system --replicas=3 deployment/coredns",
         "rollout status --namespace=kube-system --timeout=60s daemonset/kube-proxy",
         "rollout status --namespace=kube-system --timeout=60s deployment/coredns",
     ] {

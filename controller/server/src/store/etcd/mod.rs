@@ -17,11 +17,11 @@ use towline_common::{identity::Key, lock, setting, tls};
 use towline_proto::Digest;
 
 use self::{
-    client::Client,
+    client::{Client, Operation, Put, Range},
     log::{Log, Seal},
     term::Term,
 };
-use super::{Backend, Broken, Store, Writes};
+use super::{Backend, Broken, Store, TRUST, Writes};
 
 type Contents = BTreeMap<String, Vec<u8>>;
 
@@ -70,8 +70,18 @@ impl Etcd {
                 return Err(error);
             }
         };
-        let writer = Some((Mutex::new(log), term));
+        let writer = Some((Mutex::new(log), term, self.trust_key()));
         Store::new(Replica { contents: contents.into(), writer, runtime: Handle::current() }, broken).map(Some)
+    }
+
+    fn trust_key(&self) -> String {
+        format!("{}/{TRUST}", self.folder)
+    }
+
+    /// Changes whenever the controllers' CA does, and costs far less than a peek.
+    pub async fn trust_mark(&self) -> Result<Vec<u8>> {
+        let mut page = self.client.range(Range { from: self.trust_key(), ..Range::default() }).await?;
+        Ok(page.pairs.pop().map(|it| it.value).unwrap_or_default())
     }
 
     /// The records as they are now, for a controller that does not lead. It cannot write.
@@ -83,7 +93,8 @@ impl Etcd {
 
 struct Replica {
     contents: Mutex<Contents>,
-    writer: Option<(Mutex<Log>, Term)>,
+    /// With the key that tells standbys of a new CA.
+    writer: Option<(Mutex<Log>, Term, String)>,
     runtime: Handle,
 }
 
@@ -108,19 +119,23 @@ impl Backend for Replica {
     }
 
     fn write(&self, writes: Writes) -> Result<()> {
-        let (log, term) = self.writer.as_ref().context("this controller does not lead")?;
+        let (log, term, trust_key) = self.writer.as_ref().context("this controller does not lead")?;
         let mut log = lock(log);
         if log.wants_checkpoint() {
             let whole = lock(&self.contents).iter().map(|(key, value)| (key.clone(), Some(value.clone()))).collect();
             self.runtime.block_on(log.append(term, &whole, true))?;
         }
         self.runtime.block_on(log.append(term, &writes, false))?;
+        if let Some(Some(trust)) = writes.get(TRUST) {
+            let put = Put { key: trust_key.clone(), value: Digest::of(trust).0.into(), lease: 0 };
+            self.runtime.block_on(term.write(vec![Operation { put: Some(put), delete: None }]))?;
+        }
         apply(&mut lock(&self.contents), writes);
         Ok(())
     }
 
     fn release(&self) {
-        if let Some((_, term)) = &self.writer {
+        if let Some((_, term, _)) = &self.writer {
             self.runtime.block_on(term.resign());
         }
     }
