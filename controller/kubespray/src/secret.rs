@@ -30,7 +30,8 @@ pub fn is_secret_name(name: &str) -> bool {
     };
     // Keys with these are labels, kernel settings and the like.
     !name.contains(['/', '.'])
-        && (["password", "passwd", "passphrase", "secret", "token", "apikey"].into_iter().any(ends_with)
+        && (name.starts_with("vault_")
+            || ["password", "passwd", "passphrase", "secret", "token", "apikey"].into_iter().any(ends_with)
             || match next_is(&["key"]) {
                 true => next_is(&["secret", "private", "access", "api", "certificate", "encryption"]),
                 false => ["_pass", "_pw", "_pwd", "_credentials"].into_iter().any(ends_with),
@@ -42,7 +43,10 @@ pub fn is_secret_text(text: &str) -> bool {
     let is_secret_url = |rest: &str| {
         let url = rest.split(char::is_whitespace).next().unwrap_or_default();
         let mut keys = url.split(['?', '&']).skip(1).filter_map(|pair| Some(pair.split_once('=')?.0));
-        url.contains('@') || keys.any(|key| is_secret_name(key) || key.to_lowercase().contains("sig") || key == "key")
+        url.contains('@')
+            || keys.any(|key| {
+                is_secret_name(key) || key.to_lowercase().contains("sig") || ["key", "auth", "code"].contains(&key)
+            })
     };
     is_sealed(text) || text.contains("PRIVATE KEY-----") || text.split("://").skip(1).any(is_secret_url)
 }

@@ -24,7 +24,7 @@ fn commands(host: &Host) -> Result<Vec<String>> {
     Ok(found)
 }
 
-fn is_towlines(command: &String) -> bool {
+fn is_towlines(command: &str) -> bool {
     command.starts_with("/opt/towline/")
 }
 
@@ -42,7 +42,6 @@ pub fn observing_changes_nothing(cluster: &mut Cluster, users: &mut Users) -> Re
     let refusal = cluster.towline_fails("adopt -f cluster.yaml --yes")?;
     shows(&refusal, &["refused", "network.serviceSubnet", "nothing was changed"])?;
     lab.write_spec(&spec)?;
-    eprintln!("{}", lab.hub().sh("towline adopt 2>&1; towline adopt -f cluster.yaml --dry-run 2>&1")?);
     shows(&lab.hub().sh("towline adopt -f cluster.yaml --dry-run 2>&1")?, &["The spec says what runs"])?;
 
     assert_eq!(in_parallel(&cluster.hosts, files)?, before);
@@ -61,9 +60,12 @@ pub fn nodes_that_are_handed_back_halfway_work_as_before(cluster: &mut Cluster, 
     cluster.towline("rollout pause")?;
     cluster.comes_to(RolloutPhase::Paused)?;
     let [cp1, w1] = [commands(&hosts[0])?, commands(&hosts[1])?];
-    ensure!(cp1.iter().filter(|it| is_towlines(it)).count() == 4 && w1.iter().all(is_towlines), "{cp1:#?} {w1:#?}");
+    ensure!(
+        cp1.iter().filter(|it| is_towlines(it)).count() == 4 && w1.iter().all(|it| is_towlines(it)),
+        "{cp1:#?} {w1:#?}"
+    );
 
-    eprintln!("{}", cluster.towline("adopt --hand-back cp1 w1 --yes --allow removal --timeout 5m")?);
+    cluster.towline("adopt --hand-back cp1 w1 --yes --timeout 5m")?;
     assert_eq!(in_parallel(&hosts, commands)?, originals);
     cluster.lab.deploy_page()?;
     assert_eq!(cluster.lab.fetch_page()?, PAGE);
@@ -72,10 +74,14 @@ pub fn nodes_that_are_handed_back_halfway_work_as_before(cluster: &mut Cluster, 
 }
 
 pub fn the_rest_is_converted_and_nobody_notices(cluster: &mut Cluster, users: &mut Users, how: &str) -> Result<()> {
-    eprintln!("{}", cluster.towline(&format!("adopt {how} --yes --timeout 8m"))?);
+    cluster.towline(&format!("adopt {how} --yes --timeout 8m"))?;
     for (host, commands) in cluster.hosts.iter().zip(in_parallel(&cluster.hosts, commands)?) {
         let count = if host.name.starts_with("cp") { 7 } else { 3 };
-        ensure!(commands.len() == count && commands.iter().all(is_towlines), "{} runs {commands:#?}", host.name);
+        ensure!(
+            commands.len() == count && commands.iter().all(|it| is_towlines(it)),
+            "{} runs {commands:#?}",
+            host.name
+        );
     }
     let members = cluster.lab.host("cp1")?.sh(&format!("{ETCDCTL} member list"))?;
     ensure!(members.lines().filter(|it| it.contains("started")).count() == 3, "{members}");
@@ -85,7 +91,7 @@ pub fn the_rest_is_converted_and_nobody_notices(cluster: &mut Cluster, users: &m
 }
 
 pub fn it_goes_up_a_minor(cluster: &mut Cluster, users: &mut Users) -> Result<()> {
-    eprintln!("{}", cluster.apply(&cluster.spec().kubernetes(KUBERNETES_NEXT), "--allow one-way")?);
+    cluster.apply(&cluster.spec().kubernetes(KUBERNETES_NEXT), "--allow one-way")?;
     cluster.runs(&COMPONENTS.split(' ').filter(|it| it.starts_with("kube")).collect::<Vec<_>>(), KUBERNETES_NEXT)?;
     users.lost_nothing(&cluster.lab)?;
     cluster.lab.deploy_page()?;

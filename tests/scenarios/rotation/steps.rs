@@ -36,9 +36,7 @@ fn is_held_by(cluster: &Cluster, why: &str, object: &str) -> Result<()> {
 pub fn the_first_command_stops_with_both_cas_trusted(cluster: &mut Cluster, writer: &mut Writer) -> Result<()> {
     start_pod(cluster, "first")?;
     cluster.lab.hub().sh(MAKE_CA)?;
-    let printed = cluster.towline(ROTATE)?;
-    eprintln!("{printed}");
-    shows(&printed, &["then stop until it is run again"])?;
+    shows(&cluster.towline(ROTATE)?, &["then stop until it is run again"])?;
     shows(&cluster.towline("status")?, &["is not finished"])?;
     // Until now the writer has had a kubeconfig from before. This one has to last to the end.
     writer.is_unharmed(&cluster.lab)?;
@@ -62,8 +60,7 @@ pub fn the_second_waits_for_pods_and_tokens_and_then_finishes(
     kubectl(cluster, "delete pod second --wait=false --ignore-not-found")?;
     kubectl(cluster, r#"patch secret legacy -p {"data":{"token":null}}"#)?;
 
-    let printed = rotating.join().map_err(|_| anyhow!("the command's thread panicked"))??;
-    eprintln!("{printed}");
+    rotating.join().map_err(|_| anyhow!("the command's thread panicked"))??;
     assert_eq!(cluster.status()?.rotating, []);
     let own = cluster.lab.hub().sh("cat own.crt")?;
     for host in &cluster.hosts {

@@ -18,6 +18,7 @@ use crate::{
 const GRACE: Duration = Duration::from_secs(15);
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Args {
     /// Stop following after this long, as in `10m`, and exit with 1. The rollout goes on
     #[arg(long)]

@@ -116,6 +116,8 @@ pub struct Group {
 
 #[derive(Default)]
 pub struct Inventory {
+    /// Some file of variables is encrypted whole, so not even its names are known.
+    pub has_vault: bool,
     pub hosts: Vec<Host>,
     pub groups: Vec<Group>,
     /// All of them, the outranked included.

@@ -194,6 +194,7 @@ impl Reader {
     fn file_of_variables(&mut self, path: &Path, group: Option<GroupId>) -> Result<Vec<Arc<Definition>>> {
         let text = self.files.text(path)?;
         if is_encrypted(&text) {
+            self.inventory.has_vault = true;
             self.pass_over(path, "it is encrypted. If it holds settings beside secrets, give those with --extra-vars");
             return Ok(Vec::new());
         }

@@ -92,3 +92,5 @@ docker_image_repo: docker.io
 quay_image_repo: quay.io
 gcr_image_repo: gcr.io
 github_image_repo: ghcr.io
+etcd_address: "{{ ip | default(main_ip) }}"
+etcd_access_address: "{{ access_ip | default(etcd_address) }}"

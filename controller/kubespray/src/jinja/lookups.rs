@@ -30,6 +30,7 @@ pub fn add(jinja: &mut Environment) {
             query(state, plugin, &terms).map(Value::from_iter)
         });
     }
+    jinja.add_function("undef", |_: Rest<ValueOrKwargs>| Value::from(()));
     jinja.add_function("towline_release", release);
 }
 

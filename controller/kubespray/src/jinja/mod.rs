@@ -173,6 +173,18 @@ impl Scope {
         outcome.map(Some)
     }
 
+    /// A list or a map, less its items that rest on a fact. `None` for any other value, or if none is left.
+    pub fn without_facts(&self, name: &str) -> Option<Value> {
+        let raw = &self.definition(name)?.value;
+        let is_known = |outcome: Outcome<Value>| !matches!(outcome, Err(Failure::Fact(_)));
+        let rest: Value = match raw.kind() {
+            ValueKind::Seq => raw.try_iter().ok()?.filter(|it| is_known(self.expand(it))).collect(),
+            ValueKind::Map => Value::from_pairs(pairs(raw).filter(|(_, it)| is_known(self.expand(it)))),
+            _ => return None,
+        };
+        self.member(name, &rest).ok().filter(|it| it.len() != Some(0))
+    }
+
     fn magic(&self, name: &str) -> Outcome<Option<Value>> {
         const CONNECTION: [&str; 6] = ["user", "port", "ssh_", "become", "connection", "python_interpreter"];
         let inventory = &self.engine.inventory;
@@ -294,6 +306,7 @@ impl Scope {
     /// For templates, to which a variable that rests on an undefined one is undefined.
     fn lookup(&self, name: &str, on_undefined: impl FnOnce(String)) -> Option<Value> {
         match self.get(name) {
+            Ok(None) if self.engine.inventory.has_vault && secret::is_secret_name(name) => Some(SEAL.into()),
             Ok(value) => value,
             Err(Failure::Undefined(cause)) => {
                 on_undefined(cause);

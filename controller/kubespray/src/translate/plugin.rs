@@ -39,6 +39,9 @@ pub fn translate(first: &Variables, draft: &mut Draft) {
         Plugin::Weave => mtu(first, "weave_mtu", draft),
         _ => own_manifest(first, &name, draft),
     }
+    if !matches!(plugin, Plugin::Cilium | Plugin::Custom) && first.is_on("kube_proxy_remove") {
+        first.note("kube_proxy_remove", "Towline's manifest for this plugin needs kube-proxy, so it will run");
+    }
     release(first, plugin, draft);
     if plugin.ignores_policies() {
         // Kubespray's clusters accept NetworkPolicy objects whatever the plugin.

@@ -86,6 +86,13 @@ fn containerd_mirrors(first: &Variables) -> BTreeMap<String, (Name, Vec<String>)
                     "Towline verifies every registry; give a private CA as `ca`, in an entry for the mirror's host",
                 );
             }
+            let has_v2 = mirror["host"].as_str().is_some_and(|it| it.split('/').skip(3).any(|it| it == "v2"));
+            if truth(&mirror["override_path"]) == Some(true) && !has_v2 {
+                first.note(name, "`override_path` is left out; Towline adds /v2 to a mirror whose path lacks it");
+            }
+            if mirror["capabilities"].as_array().is_some_and(|all| all.iter().all(|it| it != "resolve")) {
+                first.note(name, "`capabilities` is left out; Towline lets every mirror resolve tags");
+            }
             if !mirror["header"].is_null() || !mirror["client"].is_null() {
                 first
                     .note(name, "`header` and `client` are left out; Towline logs in with a `username` and `password`");

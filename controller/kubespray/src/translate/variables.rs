@@ -75,7 +75,12 @@ impl<'a> Variables<'a> {
         let fix = || format!("correct it, or give its value with `--extra-vars {name}=VALUE`");
         match self.scope.get(name) {
             Ok(value) => return value.map(|it| to_json(&it)).filter(|it| !is_blank(it)),
-            Err(fact @ Failure::Fact(_)) => self.note(name, format_args!("not translated, since {fact}")),
+            Err(fact @ Failure::Fact(_)) => {
+                let rest = self.scope.without_facts(name);
+                let what = if rest.is_some() { "translated only in part" } else { "not translated" };
+                self.note(name, format_args!("{what}, since {fact}"));
+                return rest.map(|it| to_json(&it));
+            }
             // A default fails only because of a variable that it follows, which has its own fault.
             Err(_) if !self.is_set(name) && !self.log.borrow().faults.is_empty() => {}
             Err(failure @ Failure::Undefined(_)) => {

@@ -131,3 +131,20 @@ fn a_secret_keeps_its_source_where_it_has_one() {
         &["all.yml:1: kube_pods_subnet", "encrypted", "--extra-vars"],
     );
 }
+
+#[test]
+fn what_an_encrypted_file_would_define_is_a_secret() {
+    let proxy = "http_proxy: http://me:{{ vault_proxy }}@proxy.example.com";
+    let vault = ("group_vars/all/vault.yml", "$ANSIBLE_VAULT;1.1;AES256\n3031\n");
+    let import = import(&[("hosts.ini", HOSTS), ("group_vars/all/main.yml", proxy), vault]).unwrap();
+    assert!(import.text.contains("TOWLINE_HTTP_PROXY"), "{}", import.text);
+    refused(with_variables(proxy), &["`vault_proxy` is undefined"]);
+}
+
+#[test]
+fn a_fact_costs_a_list_only_its_own_item() {
+    let names = r#"supplementary_addresses_in_ssl_keys: [k8s.example.com, "{{ ansible_default_ipv4.address }}"]"#;
+    let import = with_variables(names).unwrap();
+    assert!(at(&import, "/api/extraNames").as_array().unwrap().contains(&json!("k8s.example.com")));
+    assert!(import.remarks.to_string().contains("translated only in part"), "{}", import.remarks);
+}

@@ -7,7 +7,7 @@ use towline_proto::NodeName;
 
 use super::{Situation, Stage};
 use crate::{
-    Ledger, Lock, Plan, Version,
+    Header, Ledger, Lock, Plan, Version,
     advance::Observed,
     ledger::{Adopting, Adoption, Amendment, Custody, Form, Originals},
     render::{APISERVER, ETCD},
@@ -74,6 +74,15 @@ fn as_far_as_they_got(observed: &Observed) -> BTreeMap<NodeName, Custody> {
     let is_begun = |name: &&NodeName| observed.ledger.originals(name).is_some_and(|it| it.custody != Custody::Watched);
     let left = observed.assigned.keys().filter(is_begun).map(|name| (name.clone(), observed.watched(name)));
     left.filter(|(_, left)| !left.is_empty()).map(|(name, left)| (name, Custody::Partial(left))).collect()
+}
+
+impl Header {
+    pub fn hands_back(&self) -> bool {
+        self.amendments.iter().any(|amendment| match amendment {
+            Amendment::Adopting(Adopting::Custody(all)) => all.values().any(|it| *it == Custody::Watched),
+            _ => false,
+        })
+    }
 }
 
 impl Observed {

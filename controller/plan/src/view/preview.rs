@@ -183,6 +183,8 @@ impl Preview {
                     removed.map(|diff| (Allowance::Removal, format!("{} is removed from {place}", diff.resource))),
                 );
             }
+            // A hand-back takes only what Towline brought.
+            reasons.retain(|(allowance, _)| *allowance != Allowance::Removal || !plan.header.hands_back());
             for (allowance, reason) in reasons {
                 add_once(self.confirm.entry(allowance).or_default(), reason);
             }

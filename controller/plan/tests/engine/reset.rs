@@ -9,7 +9,7 @@ use towline_proto::resource::Kind;
 use crate::world::{World, fleet::*};
 
 fn cleaned(world: &World) -> Vec<&str> {
-    world.hosts.iter().filter(|(_, host)| host.records.is_empty()).map(|(name, _)| &**name).collect()
+    world.former.iter().filter(|(_, host)| host.records.is_empty()).map(|(name, _)| &**name).collect()
 }
 
 #[test]

@@ -148,7 +148,7 @@ mod tests {
             kubernetes: pair("ca"),
             front_proxy: pair("ca"),
             etcd: pair("ca"),
-            signing: "/ca.key".into(),
+            signing: "/sa.key".into(),
             verifying: Vec::new(),
             encryption: Some("/encryption.yaml".into()),
             serving: "/apiserver.crt".into(),
@@ -162,6 +162,7 @@ mod tests {
             format!("kind: EncryptionConfiguration\nresources: [{{resources: [secrets], providers: [{provider}]}}]");
         let files = [
             ("/ca.crt", ca.public),
+            ("/sa.key", ca.private.clone()),
             ("/ca.key", ca.private),
             ("/apiserver.crt", serving.cert.pem()),
             ("/encryption.yaml", encryption),
