@@ -47,7 +47,17 @@ pub async fn drain(cluster: &Arc<Cluster>, name: &str, rollout: &Rollout, age: D
         pod.metadata.deletion_timestamp.as_ref().is_some_and(|it| it.0.as_second() + DEAD_NODE_SECONDS < unix_seconds())
     };
     let mut left = staying.iter().chain(leaving.iter().filter(|pod| ready || !overdue(pod)));
-    Ok(left.next().map_or(Found::Done, |pod| Found::Pending(format!("waiting for pod {} to stop", title(pod)))))
+    let left = match left.next() {
+        None if ready && cluster.state.lock().await.observed.ledger.is_leaving(name) => unreleased(client, name).await?,
+        other => other.cloned(),
+    };
+    Ok(left.map_or(Found::Done, |pod| Found::Pending(format!("waiting for pod {} to stop", title(&pod)))))
+}
+
+/// A pod that has stopped keeps its name, and so holds up its StatefulSet, until its kubelet has cleaned up after it.
+async fn unreleased(client: &Client, node: &str) -> Result<Option<Pod>> {
+    let all = Api::<Pod>::all(client.clone()).list(&ListParams::default().fields(&format!("spec.nodeName={node}"))).await?;
+    Ok(all.into_iter().find(|pod| pod.metadata.deletion_grace_period_seconds.is_some_and(|seconds| seconds > 0)))
 }
 
 /// Kubernetes has no pods on a Node that is deleted, and nothing makes one again for a node that loses its kubelet.
