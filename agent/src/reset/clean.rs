@@ -1,6 +1,6 @@
 //! Takes the journal's steps off the host, and then the agent's own things. Either half is safe to do again.
 
-use std::collections::BTreeMap;
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use anyhow::{Context, Result, ensure};
 use towline_common::durable;
@@ -64,8 +64,10 @@ pub fn host() -> Result<()> {
 /// and the operator's own units get all the time that they want.
 fn stop_components(steps: &Steps) -> Result<()> {
     let is_component = |step: &&SealedStep| step.release.is_some() && traces::of(step).all(|it| it.runtime.is_none());
-    let units: Vec<_> =
-        steps.values().flat_map(|it| it.first()).filter(is_component).flat_map(|it| it.unit()).collect();
+    let mut components: Vec<_> = steps.values().flat_map(|it| it.first()).filter(is_component).collect();
+    // systemd holds etcd's stop back until the API server's is over, so that one must be hurried first.
+    components.sort_by_key(|step| Reverse(step.tier()));
+    let units: Vec<_> = components.into_iter().flat_map(|it| it.unit()).collect();
     let active = unit::active_among(&Vec::from_iter(units.iter().map(|unit| unit.name.clone())))?;
     if !active.is_empty() {
         let names: Vec<_> = active.iter().map(String::as_str).collect();

@@ -45,6 +45,10 @@ impl Resource for Unit {
         let (file, link) = parts(self);
         if state(self)?.loaded {
             run(&["systemctl", "stop", "--", &self.name])?;
+            // systemd goes on listing a failed unit whose file is gone.
+            if state(self)?.failed {
+                run(&["systemctl", "reset-failed", "--", &self.name])?;
+            }
         }
         link.remove()?;
         file.remove()?;

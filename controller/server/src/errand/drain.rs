@@ -48,7 +48,9 @@ pub async fn drain(cluster: &Arc<Cluster>, name: &str, rollout: &Rollout, age: D
     };
     let mut left = staying.iter().chain(leaving.iter().filter(|pod| ready || !overdue(pod)));
     let left = match left.next() {
-        None if ready && cluster.state.lock().await.observed.ledger.is_leaving(name) => unreleased(client, name).await?,
+        None if ready && cluster.state.lock().await.observed.ledger.is_leaving(name) => {
+            unreleased(client, name).await?
+        }
         other => other.cloned(),
     };
     Ok(left.map_or(Found::Done, |pod| Found::Pending(format!("waiting for pod {} to stop", title(&pod)))))
@@ -56,7 +58,8 @@ pub async fn drain(cluster: &Arc<Cluster>, name: &str, rollout: &Rollout, age: D
 
 /// A pod that has stopped keeps its name, and so holds up its StatefulSet, until its kubelet has cleaned up after it.
 async fn unreleased(client: &Client, node: &str) -> Result<Option<Pod>> {
-    let all = Api::<Pod>::all(client.clone()).list(&ListParams::default().fields(&format!("spec.nodeName={node}"))).await?;
+    let all =
+        Api::<Pod>::all(client.clone()).list(&ListParams::default().fields(&format!("spec.nodeName={node}"))).await?;
     Ok(all.into_iter().find(|pod| pod.metadata.deletion_grace_period_seconds.is_some_and(|seconds| seconds > 0)))
 }
 
