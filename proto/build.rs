@@ -26,6 +26,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         // Sorted maps make equal steps encode to equal bytes.
         .btree_map(".")
         .bytes(path("Chunk.data"))
+        .bytes(path("PeersChange.table"))
         .skip_debug(SECRET.map(path))
         .type_attribute(
             path("Tier"),

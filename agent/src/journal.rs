@@ -93,3 +93,9 @@ pub fn read_step(digest: Digest) -> Result<SealedStep> {
 pub fn write_step(step: &SealedStep) -> Result<()> {
     durable::write(&paths::state("steps").join(step.digest().to_string()), 0o600, step.bytes())
 }
+
+pub fn forget_steps_but(keep: &BTreeSet<Digest>) -> Result<()> {
+    let mut files = towline_common::cache::Item::all_in(&paths::state("steps"))?;
+    files.retain(|file| file.digest().is_some_and(|digest| !keep.contains(&digest)));
+    Ok(files.iter().try_for_each(|file| std::fs::remove_file(&file.path))?)
+}

@@ -7,6 +7,7 @@ mod connection;
 mod converge;
 mod facts;
 mod hold;
+pub mod host;
 mod inspect;
 mod join;
 mod journal;
@@ -26,7 +27,11 @@ use std::{process::ExitCode, time::Duration};
 use anyhow::{Context, Result, ensure};
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::{connection::Identity, converge::Node};
+pub use crate::{
+    connection::{Controller, Identity},
+    converge::Node,
+    journal::Journal,
+};
 
 /// Towline's node agent.
 #[derive(Parser)]
@@ -110,14 +115,19 @@ fn run(command: Command) -> Result<()> {
 async fn serve() -> Result<()> {
     let _sole = paths::lock()?;
     let identity = Identity::read()?.context("this host has not joined a cluster; run `towline-agent join TOKEN`")?;
-    let node = Node::open()?;
+    let node = Node::open(&host::Linux)?;
     let mut journal = node.journal.subscribe();
     if journal.borrow().assignment.leave.is_some() {
         return reset::leave::serve(identity, node).await;
     }
     tokio::select! {
-        ended = async { tokio::try_join!(converge::run(node.clone()), connection::run(identity, node.clone())) } => ended.map(drop),
+        ended = work(identity, node.clone()) => ended,
         // systemd starts it again, and that process has no worker that could repair what is being removed.
         _ = journal.wait_for(|journal| journal.assignment.leave.is_some()) => Ok(()),
     }
+}
+
+/// Stays connected, and makes the node's host match its assignment.
+pub async fn work(identity: Identity, node: std::sync::Arc<Node>) -> Result<()> {
+    tokio::try_join!(converge::run(node.clone()), connection::run(identity, node)).map(drop)
 }

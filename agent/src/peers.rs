@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use ipnet::{Ipv4Net, Ipv6Net};
 use prost::Message;
 use towline_common::durable;
-use towline_proto::Peers;
+use towline_proto::{Digest, Peers, PeersChange};
 
 use crate::paths;
 
@@ -38,9 +38,11 @@ pub fn others(own: &str) -> Result<Vec<Peer>> {
     table.pod_ranges.iter().filter(|(range, _)| *range != own).map(peer).collect()
 }
 
-pub fn write(peers: &Peers) -> Result<()> {
-    if read().is_ok_and(|stored| stored == *peers) {
-        return Ok(());
-    }
-    durable::write(&paths::state("peers"), 0o600, &*peers.encode_to_vec())
+pub fn digest() -> Option<Digest> {
+    durable::read(&paths::state("peers")).ok()?.map(Digest::of)
+}
+
+pub fn change(change: &PeersChange) -> Result<()> {
+    let table = change.applied_to(&durable::read(&paths::state("peers"))?.unwrap_or_default());
+    durable::write(&paths::state("peers"), 0o600, &*table.context("it is not the table that the controller named")?)
 }

@@ -13,7 +13,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
-use towline_common::{blocking, durable::Document};
+use towline_common::durable::Document;
 use towline_proto::{AGENT_COPY, Digest, Task, TaskReport, TaskState, Trouble};
 
 use crate::{command::run, converge::Node, hold, journal::Journal, paths, resource::unit};
@@ -46,17 +46,18 @@ pub fn boot_id() -> Result<String> {
 
 /// Sees the assigned task through, and reports on it.
 pub async fn follow(node: &Node) {
-    let (mut journal, mut launched) = (node.journal.subscribe(), None);
+    let (host, mut journal, mut launched) = (node.host, node.journal.subscribe(), None);
     loop {
         let task = journal.borrow_and_update().assignment.task.clone();
         let mut pause = Duration::MAX;
         if let Some(task) = task {
             let (id, is_launched) = (task.id.clone(), launched.take().is_some_and(|id| id == task.id));
-            let (state, trouble) = blocking(move || advance(&task, is_launched)).await.unwrap_or_else(|error| {
-                (TaskState::Blocked, Some(Trouble { error: format!("{error:#}"), ..Trouble::default() }))
-            });
+            let (state, trouble) =
+                host.work(move || host.advance_task(&task, is_launched)).await.unwrap_or_else(|error| {
+                    (TaskState::Blocked, Some(Trouble { error: format!("{error:#}"), ..Trouble::default() }))
+                });
             launched = (state == TaskState::Running).then(|| id.clone());
-            let answer = TaskReport { id, state: state.into(), trouble, boot_id: boot_id().unwrap_or_default() };
+            let answer = TaskReport { id, state: state.into(), trouble, boot_id: host.boot_id().unwrap_or_default() };
             node.report(|report| report.task = Some(answer));
             pause = match state {
                 TaskState::Running => Duration::from_millis(200),
@@ -71,7 +72,7 @@ pub async fn follow(node: &Node) {
     }
 }
 
-fn advance(task: &Task, is_launched: bool) -> Result<(TaskState, Option<Trouble>)> {
+pub fn advance(task: &Task, is_launched: bool) -> Result<(TaskState, Option<Trouble>)> {
     // Before the record is read, or a command that ends in between would pass for one that was cut short.
     let is_running = unit::invocation(UNIT).is_some();
     let unless_held = || hold::reason().map_or(Ok(()), |reason| bail!("the node is on hold: {reason}"));

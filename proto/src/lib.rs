@@ -4,6 +4,7 @@ pub mod check;
 mod destination;
 mod digest;
 mod name;
+mod peers_ext;
 mod step_ext;
 mod token;
 

@@ -13,8 +13,8 @@ use towline_common::{
     identity::{Credentials, Key},
 };
 use towline_proto::{
-    Credential, Digest, Digests, DownloadRequest, Empty, Progress, Retention, Route, SealedStep, SecretRef,
-    SecretRequest, SignRequest, agent_client::AgentClient, progress,
+    Credential, Digest, Digests, DownloadRequest, Empty, PeersChange, PeersRequest, Progress, Retention, Route,
+    SealedStep, SecretRef, SecretRequest, SignRequest, agent_client::AgentClient, progress,
 };
 
 #[derive(Clone)]
@@ -48,6 +48,10 @@ impl Controller {
         let steps = bytes.into_iter().map(SealedStep::open).collect::<Result<Vec<_>, _>>()?;
         ensure!(steps.iter().map(SealedStep::digest).eq(digests.iter().copied()), "the controller sent other steps");
         Ok(steps)
+    }
+
+    pub async fn peers(&self, held: Option<Digest>) -> Result<PeersChange> {
+        Ok(answer(self.client().get_peers(PeersRequest { held: held.map(String::from).unwrap_or_default() })).await?)
     }
 
     pub async fn secret(&self, step: Digest, secret: &SecretRef) -> Result<Vec<u8>> {

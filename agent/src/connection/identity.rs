@@ -10,7 +10,7 @@ use towline_common::{
 };
 use towline_proto::{ClusterName, NodeName, RenewRequest, enrolment_client::EnrolmentClient};
 
-use crate::{paths, proxy};
+use crate::{host::Host, paths, proxy};
 
 #[derive(Serialize, Deserialize)]
 pub struct Identity {
@@ -47,18 +47,18 @@ impl Identity {
         Validity::of(self.credentials.certificate.as_bytes()).map_or(true, crate::renewal::is_due)
     }
 
-    pub async fn renew_if_due(&mut self) -> Result<()> {
-        if self.is_due() { self.renew().await } else { Ok(()) }
+    pub async fn renew_if_due(&mut self, host: &dyn Host) -> Result<()> {
+        if self.is_due() { self.renew(host).await } else { Ok(()) }
     }
 
     /// Presents no certificate, since the one that it has may have expired, or be of a CA that has been replaced.
-    pub async fn renew(&mut self) -> Result<()> {
+    pub async fn renew(&mut self, host: &dyn Host) -> Result<()> {
         let Credentials { controllers, trust, certificate, key } = &mut self.credentials;
         let channel = proxy::dial(controllers, tls::anonymous(trust.as_bytes())?).await?.channel;
         let request =
             RenewRequest { cluster: self.cluster.to_string(), node: self.node.to_string(), request: key.request()? };
         let signed = EnrolmentClient::new(channel).renew(request).await.map_err(explain)?.into_inner();
         (*certificate, *trust) = (signed.pem, signed.trust);
-        self.write()
+        host.write_identity(self)
     }
 }

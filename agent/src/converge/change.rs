@@ -3,7 +3,6 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use anyhow::{Context, Result};
-use towline_common::blocking;
 use towline_proto::{DataDirectory, Digest, Original, Report, SealedStep, StepState, Tier, Trouble, resource::Kind};
 
 use super::{
@@ -11,10 +10,7 @@ use super::{
     trouble,
     worker::{Task, Worker},
 };
-use crate::{
-    journal::{Intent, Latch, Record},
-    resource::{self, data_directory, unit},
-};
+use crate::journal::{Intent, Latch, Record};
 
 /// A resource's kind and id.
 type Identity = (&'static str, String);
@@ -38,20 +34,21 @@ fn inherits(original: &Original, kind: &Kind) -> bool {
 
 impl Worker {
     pub async fn begin(&self, task: &Task, intent: Intent) -> Result<()> {
+        let host = self.host();
         let Some(step) = self.unless_superseded(task, self.until_ready(task, intent.digest)).await.transpose()? else {
             return Ok(());
         };
         let owned = self.identities(self.node.journal.borrow().steps.values().flat_map(Record::digests))?;
         let claiming = step.clone();
-        blocking(move || {
+        host.work(move || {
             let mut new = claiming.kinds().filter(|kind| !owned.contains(&identity(kind)));
-            new.try_for_each(|kind| resource::of(kind)?.claim())
+            new.try_for_each(|kind| host.resource(kind)?.claim())
         })
         .await?;
         let permit = self.node.journal.borrow().assignment.steps.get(&self.name).and_then(|slot| slot.permit.clone());
         let permit = permit.filter(|permit| !self.node.journal.borrow().permits.contains(&permit.id));
         if let (Some(permit), Some(data)) = (permit.clone(), data_directory(&step)) {
-            data_directory::present(data, permit, step, &self.node).await?;
+            host.present(data, permit, step, &self.node).await?;
         }
         self.node
             .record(|journal| {
@@ -74,7 +71,7 @@ impl Worker {
     }
 
     fn obstacle(&self, report: &Report, digest: Digest) -> Result<Option<(StepState, Option<String>)>> {
-        if let Some(reason) = crate::hold::reason() {
+        if let Some(reason) = self.host().hold() {
             return Ok(Some((StepState::Blocked, Some(format!("the node is on hold: {reason}")))));
         }
         if !report.staged.contains(&digest.to_string()) {
@@ -90,6 +87,7 @@ impl Worker {
     }
 
     pub async fn change(&self, task: &Task, intent: Intent) -> Result<()> {
+        let host = self.host();
         let (step, record) = (self.node.step(intent.digest)?, self.record());
         if step.tier() == Tier::Agent {
             return self.succeed(task, intent, &step).await;
@@ -104,7 +102,7 @@ impl Worker {
         );
         self.report(task, StepState::Starting, None);
 
-        let mut outcome = persist(&step, |step| step.kinds().try_for_each(resource::ensure)).await;
+        let mut outcome = persist(host, &step, move |step| step.kinds().try_for_each(|kind| host.ensure(kind))).await;
         if outcome.is_ok() {
             // Before the restart, or the process would still load a file that this version has dropped.
             outcome = self.sweep(Some(intent.digest), |kind| matches!(kind, Kind::File(_))).await;
@@ -117,7 +115,7 @@ impl Worker {
         }
         if let Err(error) = outcome {
             let logged = step.clone();
-            let log = blocking(move || Ok(unit_of(&logged).and_then(|it| unit::log_tail(&it).ok()))).await?;
+            let log = host.work(move || Ok(unit_of(&logged).and_then(|it| host.log_tail(&it).ok()))).await?;
             let trouble = Trouble { log: log.unwrap_or_default(), fatal: true, ..trouble(error) };
             tracing::warn!("{}: {}", self.name, trouble.error);
             if let Some(running) = way_back {
@@ -142,8 +140,9 @@ impl Worker {
     }
 
     pub async fn finish(&self, step: &Arc<SealedStep>) -> Result<()> {
+        let host = self.host();
         if let Some(data) = data_directory(step) {
-            blocking(move || data_directory::withdraw(&data)).await?;
+            host.work(move || host.withdraw(&data)).await?;
         }
         self.sweep(Some(step.digest()), |_| true).await?;
         self.update(|record| {
@@ -156,6 +155,7 @@ impl Worker {
     }
 
     pub async fn remove(&self) -> Result<()> {
+        let host = self.host();
         self.node.report.subscribe().wait_for(|report| report.hold.is_empty()).await?;
         if !self.erase_traces().await? {
             return Ok(());
@@ -163,7 +163,7 @@ impl Worker {
         self.sweep(None, |_| true).await?;
         let step = self.record().current().map(|digest| self.node.step(digest)).transpose()?;
         if let Some(data) = step.and_then(|it| data_directory(&it)) {
-            blocking(move || data_directory::withdraw(&data).and_then(|()| data_directory::set_aside(&data))).await?;
+            host.work(move || host.withdraw(&data).and_then(|()| host.set_aside(&data))).await?;
         }
         self.node.record(|journal| drop(journal.steps.remove(&self.name))).await?;
         self.node.report(|report| drop(report.steps.remove(&self.name)));
@@ -173,6 +173,7 @@ impl Worker {
 
     /// Removes what other versions of this step put on the host, unless `keep` or another step has it too.
     async fn sweep(&self, keep: Option<Digest>, of_kind: fn(&Kind) -> bool) -> Result<()> {
+        let host = self.host();
         let versions: BTreeSet<_> = self.record().digests().filter(|&digest| Some(digest) != keep).collect();
         for digest in versions {
             let wanted = {
@@ -181,11 +182,11 @@ impl Worker {
                 self.identities(others.filter_map(|(_, record)| record.current()).chain(keep))?
             };
             let (step, kept) = (self.node.step(digest)?, keep.map(|it| self.node.step(it)).transpose()?);
-            blocking(move || {
+            host.work(move || {
                 let original = kept.as_ref().and_then(|it| it.original());
                 let stays = |kind| wanted.contains(&identity(kind)) || original.is_some_and(|it| inherits(it, kind));
                 let mut unwanted = step.kinds().rev().filter(|kind| of_kind(kind) && !stays(kind));
-                unwanted.try_for_each(|kind| resource::of(kind)?.remove().context(kind.identity().1.to_owned()))
+                unwanted.try_for_each(|kind| host.resource(kind)?.remove().context(kind.identity().1.to_owned()))
             })
             .await?;
         }

@@ -4,14 +4,14 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use tokio::time::{Instant, sleep};
-use towline_common::{backoff::Backoff, blocking};
+use towline_common::backoff::Backoff;
 use towline_proto::{Displacement, Probe, SealedStep, StepState, Unit, resource::Kind};
 
 use super::{
     trouble,
     worker::{Task, Worker},
 };
-use crate::{probe, resource::unit};
+use crate::host::{Host, UnitState};
 
 /// Programs announce readiness to nobody, so they are asked this often.
 const POLL: Duration = Duration::from_millis(100);
@@ -30,14 +30,15 @@ const PERSIST: Duration = Duration::from_secs(10);
 impl Worker {
     /// `None` if a new assignment came first.
     pub async fn start_and_confirm(&self, task: &Task, step: &Arc<SealedStep>, restart: bool) -> Option<Result<()>> {
-        if let Err(error) = self.unless_superseded(task, until_vacated(step)).await? {
+        let host = self.host();
+        if let Err(error) = self.unless_superseded(task, until_vacated(host, step)).await? {
             return Some(Err(error));
         }
         // An original that is seen for the first time is only looked at.
         let may_start = step.original().is_none() || self.record().running.is_some();
         let start =
-            move |step: &SealedStep| unit_of(step).filter(|_| may_start).map_or(Ok(()), |it| start(&it, restart));
-        if let Err(error) = persist(step, start).await {
+            move |step: &SealedStep| unit_of(step).filter(|_| may_start).map_or(Ok(()), |it| start(host, &it, restart));
+        if let Err(error) = persist(host, step, start).await {
             return Some(Err(error));
         }
         let steady =
@@ -49,11 +50,11 @@ impl Worker {
         let timeout = Duration::from_secs(step.timeout.into());
         let (mut deadline, mut review_at, mut forgiven) = (Instant::now() + timeout, Instant::now() + REVIEW, 0);
         loop {
-            let Err(error) = check(step, steady).await else { return Ok(()) };
+            let Err(error) = check(self.host(), step, steady).await else { return Ok(()) };
             if Instant::now() >= review_at {
-                let state = unit_state(step).await.ok().flatten();
+                let state = unit_state(self.host(), step).await.ok().flatten();
                 let (crashes, given_up) = state.map_or((0, false), |state| (state.restarts, state.failed));
-                if let Err(down) = dependency(step).await {
+                if let Err(down) = dependency(self.host(), step).await {
                     (deadline, forgiven) = (Instant::now() + timeout, crashes);
                     self.report(task, StepState::Blocked, Some(trouble(down)));
                 } else if given_up || crashes >= forgiven + CRASHES {
@@ -70,7 +71,7 @@ impl Worker {
     }
 
     pub async fn until_healthy(&self, step: &Arc<SealedStep>) {
-        while check(step, STEADY).await.is_err() {
+        while check(self.host(), step, STEADY).await.is_err() {
             sleep(STEADY).await;
         }
     }
@@ -83,12 +84,12 @@ pub fn unit_of(step: &SealedStep) -> Option<Unit> {
 }
 
 /// Another program stops a displaced original, in its own time.
-async fn until_vacated(step: &SealedStep) -> Result<()> {
+async fn until_vacated(host: &'static dyn Host, step: &SealedStep) -> Result<()> {
     let deadline = Instant::now() + Duration::from_secs(step.timeout.into());
     for kind in step.kinds() {
         let Kind::Displacement(Displacement { title, endpoint, .. }) = kind else { continue };
         let listens = Probe { kind: Some(towline_proto::probe::Kind::Tcp(endpoint.clone())) };
-        while !step.unit().is_some_and(unit::seems_active) && probe::run(&listens).await.is_ok() {
+        while !step.unit().is_some_and(|it| host.seems_active(it)) && host.probe(&listens).await.is_ok() {
             ensure!(Instant::now() < deadline, "{endpoint} was still held after {} s, by {title}", step.timeout);
             sleep(POLL).await;
         }
@@ -98,13 +99,14 @@ async fn until_vacated(step: &SealedStep) -> Result<()> {
 
 /// Tries for a while. systemd refuses all while it restarts or the host shuts down, which says nothing of the step.
 pub async fn persist(
+    host: &'static dyn Host,
     step: &Arc<SealedStep>,
     work: impl Fn(&SealedStep) -> Result<()> + Copy + Send + 'static,
 ) -> Result<()> {
     let (deadline, mut backoff) = (Instant::now() + PERSIST, Backoff::up_to(PERSIST / 4));
     loop {
         let step = step.clone();
-        match blocking(move || work(&step)).await {
+        match host.work(move || work(&step)).await {
             Err(_) if Instant::now() < deadline => backoff.wait().await,
             outcome => return outcome,
         }
@@ -112,38 +114,41 @@ pub async fn persist(
 }
 
 /// A unit that exits before it says that it is ready fails its start. It did run, so the probe decides.
-fn start(unit: &Unit, restart: bool) -> Result<()> {
-    let has_run = |state: unit::State| state.failed || !state.stopped && !state.active;
-    unit::start(unit, restart).or_else(|error| if unit::state(unit).is_ok_and(has_run) { Ok(()) } else { Err(error) })
+fn start(host: &'static dyn Host, unit: &Unit, restart: bool) -> Result<()> {
+    let has_run = |state: UnitState| state.failed || !state.stopped && !state.active;
+    host.start(unit, restart)
+        .or_else(|error| if host.unit_state(unit).is_ok_and(has_run) { Ok(()) } else { Err(error) })
 }
 
 /// The probe passes, and it is the unit's own process that passed it.
-async fn check(step: &Arc<SealedStep>, steady: Duration) -> Result<()> {
-    passes_probe(step).await?;
-    if steady.is_zero() && step.probe.is_some() && step.unit().is_some_and(unit::seems_active) {
+async fn check(host: &'static dyn Host, step: &Arc<SealedStep>, steady: Duration) -> Result<()> {
+    passes_probe(host, step).await?;
+    if steady.is_zero() && step.probe.is_some() && step.unit().is_some_and(|it| host.seems_active(it)) {
         return Ok(());
     }
-    let Some(first) = unit_state(step).await? else { return Ok(()) };
+    let Some(first) = unit_state(host, step).await? else { return Ok(()) };
     ensure!(first.active, "its unit is not running");
     if !steady.is_zero() {
         sleep(steady).await;
-        let later = unit_state(step).await?.ok_or_else(|| anyhow!("the step has no unit"))?;
+        let later = unit_state(host, step).await?.ok_or_else(|| anyhow!("the step has no unit"))?;
         ensure!(later.active && later.invocation == first.invocation, "it exited soon after it started");
     }
     Ok(())
 }
 
-pub async fn passes_probe(step: &SealedStep) -> Result<()> {
+pub async fn passes_probe(host: &'static dyn Host, step: &SealedStep) -> Result<()> {
     let Some(probe) = &step.probe else { return Ok(()) };
-    probe::run(probe).await
+    host.probe(probe).await
 }
 
-async fn dependency(step: &SealedStep) -> Result<()> {
+async fn dependency(host: &'static dyn Host, step: &SealedStep) -> Result<()> {
     let Some(dependency) = &step.dependency else { return Ok(()) };
-    probe::dependency(dependency).await
+    host.dependency(dependency).await
 }
 
-async fn unit_state(step: &Arc<SealedStep>) -> Result<Option<unit::State>> {
+async fn unit_state(host: &'static dyn Host, step: &Arc<SealedStep>) -> Result<Option<UnitState>> {
     let step = step.clone();
-    blocking(move || unit_of(&step).as_ref().map(unit::state).transpose()).await.context("cannot ask systemd")
+    host.work(move || unit_of(&step).as_ref().map(|it| host.unit_state(it)).transpose())
+        .await
+        .context("cannot ask systemd")
 }

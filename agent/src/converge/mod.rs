@@ -4,7 +4,6 @@
 
 mod change;
 mod confirm;
-mod loaded;
 mod node;
 mod own_copy;
 mod removal;
@@ -15,15 +14,15 @@ mod worker;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 pub use node::Node;
-use towline_common::{backoff::Backoff, blocking};
-use towline_proto::{Assignment, Trouble};
+use towline_common::backoff::Backoff;
+use towline_proto::{Assignment, Digest, Trouble};
 
 use crate::{
-    hold,
+    host::{Host, Linux},
     journal::{self, Journal},
-    peers, resource,
+    resource,
 };
 
 pub async fn run(node: Arc<Node>) -> Result<()> {
@@ -45,7 +44,7 @@ pub fn restore() -> Result<()> {
     for digest in Journal::read()?.steps.values().filter_map(journal::Record::current) {
         for kind in journal::read_step(digest)?.kinds().filter(|kind| resource::is_volatile(kind)) {
             // One bad sysctl must not cost the node its network.
-            outcome = outcome.and(resource::ensure(kind));
+            outcome = outcome.and(<dyn Host>::ensure(&Linux, kind));
         }
     }
     outcome
@@ -81,22 +80,36 @@ async fn accept(node: &Arc<Node>, assignment: Assignment) -> Result<()> {
 
 async fn accept_peers(node: &Node) {
     let (mut offered, mut backoff) = (node.offered_peers.subscribe(), Backoff::up_to(Duration::from_secs(30)));
+    let mut wants_whole = false;
     while offered.changed().await.is_ok() {
-        let Some(table) = offered.borrow_and_update().clone() else { continue };
-        // Before as well as after, so that no step takes a new peer's missing route for drift.
-        node.peers_changed.send_replace(());
-        if let Err(error) = blocking(move || peers::write(&table)).await.context("cannot store the table of peers") {
-            tracing::warn!("{error:#}");
+        let Some(wanted) = *offered.borrow_and_update() else { continue };
+        let outcome = fetch_peers(node, wanted, wants_whole).await;
+        wants_whole = outcome.is_err();
+        if let Err(error) = outcome {
+            tracing::warn!("cannot get the table of peers: {error:#}");
             backoff.wait().await;
             offered.mark_changed();
         }
-        node.peers_changed.send_replace(());
     }
+}
+
+async fn fetch_peers(node: &Node, wanted: Digest, whole: bool) -> Result<()> {
+    let host = node.host;
+    let held = host.work(move || Ok(host.peers())).await?;
+    if held == Some(wanted) {
+        return Ok(());
+    }
+    let change = node.connected().await?.peers(held.filter(|_| !whole)).await?;
+    // Before as well as after, so that no step takes a new peer's missing route for drift.
+    node.peers_changed.send_replace(());
+    let outcome = host.work(move || host.change_peers(&change)).await;
+    node.peers_changed.send_replace(());
+    outcome
 }
 
 async fn watch_hold(node: &Node) {
     loop {
-        node.report(|report| report.hold = hold::reason().unwrap_or_default());
+        node.set(|report| &mut report.hold, node.host.hold().unwrap_or_default());
         tokio::time::sleep(Duration::from_secs(2)).await;
     }
 }

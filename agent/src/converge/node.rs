@@ -7,24 +7,23 @@ use std::{
 
 use anyhow::{Context, Result};
 use tokio::sync::watch::Sender;
-use towline_common::{blocking, cache::Item, lock, unix_seconds};
-use towline_proto::{Assignment, Digest, Peers, Repair, Report, SealedStep};
+use towline_common::{lock, unix_seconds};
+use towline_proto::{Assignment, Digest, Notice, Repair, Report, SealedStep};
 
-use crate::{
-    connection::Controller,
-    journal::{self, Journal},
-};
+use crate::{connection::Controller, host::Host, journal::Journal};
 
 const REPAIRS_KEPT: usize = 20;
 
 pub struct Node {
+    pub host: &'static dyn Host,
     /// Shows only what is on disk.
     pub journal: Sender<Journal>,
     pub report: Sender<Report>,
     pub controller: Sender<Option<Controller>>,
     /// The latest that the controller sent, which may not be stored yet.
     pub offered: Sender<Assignment>,
-    pub offered_peers: Sender<Option<Peers>>,
+    /// The digest of the table of peers that it should have.
+    pub offered_peers: Sender<Option<Digest>>,
     pub peers_changed: Sender<()>,
     /// A step was staged, perhaps with new certificates.
     pub restaged: Sender<()>,
@@ -33,16 +32,17 @@ pub struct Node {
 }
 
 impl Node {
-    pub fn open() -> Result<Arc<Self>> {
-        let journal = Journal::read()?;
+    pub fn open(host: &'static dyn Host) -> Result<Arc<Self>> {
+        let journal = host.read_journal()?;
         let mut report =
             Report { held: journal.assignment.order, repairs: journal.repairs.clone(), ..Report::default() };
         for (name, record) in &journal.steps {
             report.steps.entry(name.clone()).or_default().running =
                 record.running.map(String::from).unwrap_or_default();
         }
-        report.hold = crate::hold::reason().unwrap_or_default();
+        report.hold = host.hold().unwrap_or_default();
         Ok(Arc::new(Self {
+            host,
             journal: Sender::new(journal),
             report: Sender::new(report),
             controller: Sender::default(),
@@ -55,9 +55,9 @@ impl Node {
         }))
     }
 
-    pub fn offer_peers(&self, peers: Peers) {
-        crate::renewal::set_life(peers.certificate_life);
-        self.offered_peers.send_replace(Some(peers));
+    pub fn take_notice(&self, notice: &Notice) {
+        crate::renewal::set_life(notice.certificate_life);
+        self.offered_peers.send_replace(notice.peers.parse().ok());
     }
 
     /// Changes the journal. Nobody sees the change until it would survive a power cut.
@@ -68,8 +68,10 @@ impl Node {
         if journal == *self.journal.borrow() {
             return Ok(());
         }
-        let journal = blocking(move || journal.write().map(|()| journal)).await?;
-        self.report(|report| (report.held, report.repairs) = (journal.assignment.order, journal.repairs.clone()));
+        let host = self.host;
+        let journal = host.work(move || host.write_journal(&journal).map(|()| journal)).await?;
+        self.set(|report| &mut report.held, journal.assignment.order);
+        self.set(|report| &mut report.repairs, journal.repairs.clone());
         self.journal.send_replace(journal);
         Ok(())
     }
@@ -80,6 +82,14 @@ impl Node {
             let before = report.clone();
             change(report);
             *report != before
+        });
+    }
+
+    /// The same for one field, without a copy of the rest.
+    pub fn set<T: PartialEq>(&self, field: impl FnOnce(&mut Report) -> &mut T, value: T) {
+        self.report.send_if_modified(|report| {
+            let field = field(report);
+            std::mem::replace(field, value) != *field
         });
     }
 
@@ -96,13 +106,14 @@ impl Node {
         if let Some(step) = lock(&self.steps).get(&digest) {
             return Ok(step.clone());
         }
-        let step = Arc::new(journal::read_step(digest)?);
+        let step = self.host.read_step(digest)?;
         lock(&self.steps).insert(digest, step.clone());
         Ok(step)
     }
 
     pub async fn learn(&self, steps: Vec<SealedStep>) -> Result<()> {
-        let write = |step: SealedStep| blocking(move || journal::write_step(&step));
+        let host = self.host;
+        let write = |step: SealedStep| host.work(move || host.write_step(step));
         // Side by side, so that they share the disk's flushes.
         futures_util::future::try_join_all(steps.into_iter().map(write)).await?;
         let in_use = self.journal.borrow().digests();
@@ -113,9 +124,7 @@ impl Node {
     /// Deletes every other step's file. It never yields, so no task counts on a step that is about to go.
     pub fn forget_steps_but(&self, keep: &BTreeSet<Digest>) -> Result<()> {
         lock(&self.steps).retain(|digest, _| keep.contains(digest));
-        let mut files = Item::all_in(&crate::paths::state("steps"))?;
-        files.retain(|file| file.digest().is_some_and(|digest| !keep.contains(&digest)));
-        Ok(files.iter().try_for_each(|file| std::fs::remove_file(&file.path))?)
+        self.host.forget_steps_but(keep)
     }
 
     pub fn assigned_steps(&self) -> Vec<Arc<SealedStep>> {

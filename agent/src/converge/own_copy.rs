@@ -3,16 +3,15 @@
 use std::path::Path;
 
 use tokio::time::sleep;
-use towline_common::blocking;
 use towline_proto::{AGENT_COPY, resource::Kind};
 
 use super::{Node, tend};
-use crate::{hold, resource};
+use crate::{host::Host, resource};
 
 /// Waits for the first assignment: a host that has not passed its checks is left as it is.
 pub async fn make(node: &Node) {
     let _ = node.journal.subscribe().wait_for(|journal| journal.assignment.order.is_some()).await;
-    refresh().await;
+    refresh(node.host).await;
 }
 
 pub async fn keep(node: &Node) {
@@ -23,11 +22,11 @@ pub async fn keep(node: &Node) {
 }
 
 /// The copy is replaced by a rename, so a process that runs the old one goes on undisturbed.
-pub async fn refresh() {
+pub async fn refresh(host: &'static dyn Host) {
     let copy = Kind::File(resource::file::copy(AGENT_COPY, 0o755, Path::new("/proc/self/exe")));
-    if hold::reason().is_none()
+    if host.hold().is_none()
         && !resource::agent::is_on_trial()
-        && let Err(error) = blocking(move || resource::ensure(&copy)).await
+        && let Err(error) = host.work(move || host.ensure(&copy)).await
     {
         tracing::warn!("{error:#}");
     }

@@ -1,7 +1,6 @@
 //! What comes before a step's resources are taken off the host.
 
 use anyhow::Result;
-use towline_common::blocking;
 
 use super::worker::{Task, Worker};
 use crate::{journal::Journal, resource::traces};
@@ -21,6 +20,7 @@ impl Worker {
         if self.unless_superseded(&Task::Remove, free).await.transpose()?.is_none() {
             return Ok(false);
         }
-        blocking(move || traces::erase(&step)).await.map(|()| true)
+        let host = self.host();
+        host.work(move || host.erase_traces(&step)).await.map(|()| true)
     }
 }

@@ -11,12 +11,12 @@ use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::time::{self, Instant};
 use towline_common::{
     backoff::{Backoff, jitter},
-    cache::{self, Cache},
+    cache,
 };
 use towline_proto::{Digest, Trouble};
 
 use super::{Node, tend};
-use crate::{connection::Unanswered, hold, journal, paths, renewal, resource, transfer::prune};
+use crate::{connection::Unanswered, journal, renewal, transfer::prune};
 
 /// One step downloads while another is unpacked and synced. More would only delay the most urgent.
 const AT_ONCE: usize = 2;
@@ -34,7 +34,6 @@ struct Failure {
 }
 
 pub async fn run(node: &Node) {
-    let downloads = &Cache::new(paths::DOWNLOADS);
     let mut journal = node.journal.subscribe();
     let (mut staged, mut busy) = (BTreeSet::new(), BTreeSet::new());
     let mut failures: BTreeMap<Digest, Failure> = BTreeMap::new();
@@ -56,15 +55,14 @@ pub async fn run(node: &Node) {
             if is_staged(node, digest) {
                 staged.insert(digest);
                 failures.remove(&digest);
-            } else if busy.len() < AT_ONCE && hold::reason().is_none() {
+            } else if busy.len() < AT_ONCE && node.host.hold().is_none() {
                 busy.insert(digest);
-                work.push(async move { (digest, stage(node, digest, downloads).await) });
+                work.push(async move { (digest, stage(node, digest).await) });
             }
         }
-        node.report(|report| {
-            report.staged = staged.iter().map(Digest::to_string).collect();
-            report.staging = failures.values().map(|failure| &failure.trouble).max_by_key(|it| it.fatal).cloned();
-        });
+        node.set(|report| &mut report.staged, staged.iter().map(Digest::to_string).collect());
+        let worst = failures.values().map(|failure| &failure.trouble).max_by_key(|it| it.fatal);
+        node.set(|report| &mut report.staging, worst.cloned());
 
         let next_retry = failures.values().map(|failure| failure.retry_at).filter(|&at| at > Instant::now()).min();
         tokio::select! {
@@ -83,7 +81,7 @@ pub async fn run(node: &Node) {
             }
             _ = journal.changed() => prune_at = Instant::now() + STILL,
             () = time::sleep_until(prune_at), if busy.is_empty() => {
-                let pruned = prune::run(node, downloads).await.inspect_err(|error| {
+                let pruned = prune::run(node).await.inspect_err(|error| {
                     if !error.is::<Unanswered>() {
                         tracing::warn!("cannot prune: {error:#}");
                     }
@@ -95,7 +93,6 @@ pub async fn run(node: &Node) {
                 staged.retain(|&digest| is_staged(node, digest));
                 if busy.is_empty() {
                     let _ = tidy_vault(node).inspect_err(|error| tracing::warn!("{error:#}"));
-                    release_memory();
                 }
             }
             () = time::sleep_until(next_retry.unwrap_or_else(Instant::now)), if next_retry.is_some() => {}
@@ -104,21 +101,21 @@ pub async fn run(node: &Node) {
 }
 
 fn is_staged(node: &Node, digest: Digest) -> bool {
-    node.step(digest).is_ok_and(|step| resource::is_staged(&step))
+    node.step(digest).is_ok_and(|step| node.host.is_staged(&step))
 }
 
 fn tidy_vault(node: &Node) -> Result<()> {
     let digests = node.journal.borrow().digests();
-    resource::vault::keep_only(&digests.into_iter().map(|digest| node.step(digest)).collect::<Result<Vec<_>>>()?)
+    node.host.tidy(&digests.into_iter().map(|digest| node.step(digest)).collect::<Result<Vec<_>>>()?)
 }
 
-async fn stage(node: &Node, digest: Digest, downloads: &Cache) -> Result<()> {
+async fn stage(node: &Node, digest: Digest) -> Result<()> {
     let controller = node.connected().await?;
     if node.step(digest).is_err() {
         node.learn(controller.steps(&[digest]).await?).await?;
     }
     let step = node.step(digest)?;
-    let staged = resource::stage(&step, &controller, downloads).await;
+    let staged = node.host.stage(&step, &controller).await;
     for repair in staged.with_context(|| format!("cannot stage {}", step.name))? {
         node.note_repair(&step.name, repair).await?;
     }
@@ -135,14 +132,4 @@ pub fn trouble(error: &anyhow::Error) -> Trouble {
             || matches!(cause.downcast_ref(), Some(cache::Error::Interrupted(_) | cache::Error::Refused(_)))
     };
     Trouble { fatal: !error.chain().any(passing), ..super::trouble(error) }
-}
-
-/// Downloads leave megabytes free in the middle of the heap, which glibc would keep for good.
-fn release_memory() {
-    #[cfg(target_env = "gnu")]
-    #[allow(unsafe_code)]
-    // SAFETY: malloc_trim takes no pointer, and is safe to call from any thread.
-    unsafe {
-        nix::libc::malloc_trim(0);
-    }
 }

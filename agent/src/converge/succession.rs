@@ -12,9 +12,9 @@ use super::{
     worker::{Task, Worker},
 };
 use crate::{
+    host::Host,
     journal::Intent,
     resource::{
-        self,
         agent::{self, Standing, Trial},
         unit,
     },
@@ -29,20 +29,20 @@ impl Worker {
         let trial = Trial { id: format!("{}-{}", intent.digest, intent.attempt), program };
         let limit = Duration::from_secs(step.timeout.into());
         self.report(task, StepState::Starting, None);
-        let error = match trial.standing()? {
+        let error = match self.host().standing(&trial)? {
             Standing::Adopted => return self.finish(step).await,
             Standing::Running => {
                 let Some(served) = self.unless_superseded(task, self.serve_probation()).await else { return Ok(()) };
                 served?;
                 blocking(move || trial.adopt()).await?;
-                own_copy::refresh().await;
+                own_copy::refresh(self.host()).await;
                 return self.finish(step).await;
             }
             Standing::Untried => {
                 // With no controller to connect to, any agent would fail.
                 let Some(session) = self.unless_superseded(task, self.node.connected()).await else { return Ok(()) };
                 session?;
-                let Err(error) = hand_over(trial, step.clone(), limit).await;
+                let Err(error) = hand_over(self.host(), trial, step.clone(), limit).await;
                 error
             }
             Standing::Failed => {
@@ -87,10 +87,15 @@ impl Worker {
 }
 
 /// Returns only if this process has not been replaced.
-async fn hand_over(trial: Trial, step: Arc<SealedStep>, limit: Duration) -> Result<std::convert::Infallible> {
+async fn hand_over(
+    host: &'static dyn Host,
+    trial: Trial,
+    step: Arc<SealedStep>,
+    limit: Duration,
+) -> Result<std::convert::Infallible> {
     tracing::info!("handing over to the new agent");
     let begin = move || {
-        step.kinds().filter(|kind| matches!(kind, Kind::Artifact(_))).try_for_each(resource::ensure)?;
+        step.kinds().filter(|kind| matches!(kind, Kind::Artifact(_))).try_for_each(|kind| host.ensure(kind))?;
         trial.begin(limit)
     };
     blocking(begin).await.context("cannot start the new agent")?;

@@ -4,18 +4,18 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use tokio::time::sleep;
-use towline_common::{backoff::jitter, blocking};
+use towline_common::backoff::jitter;
 use towline_proto::{Digest, SealedStep, Slot, StepState, resource::Kind};
 
 use super::{
     confirm::passes_probe,
-    loaded, trouble,
+    trouble,
     worker::{Task, Worker},
 };
 use crate::{
-    hold,
+    host::Host,
     journal::Intent,
-    resource::{self, credential, unit},
+    resource::{self, credential},
 };
 
 pub const PERIOD: Duration = Duration::from_secs(15);
@@ -31,7 +31,7 @@ struct Repaired {
 
 impl Worker {
     pub async fn tend(&self, task: &Task, digest: Digest) -> Result<()> {
-        let step = self.node.step(digest)?;
+        let (step, host) = (self.node.step(digest)?, self.host());
         let mut peers = self.node.peers_changed.subscribe();
         let follows_peers = step.kinds().any(resource::follows_peers);
         let (mut restaged, renews) = (self.node.restaged.subscribe(), step.credentials().next().is_some());
@@ -39,17 +39,17 @@ impl Worker {
         let mut new_peers = true;
         loop {
             let repairing = step.clone();
-            let (repairs, outcome) = blocking(move || Ok(repair(&repairing))).await?;
+            let (repairs, outcome) = host.work(move || Ok(repair(host, &repairing))).await?;
             new_peers |= peers.has_changed()?;
             for repair in repairs.into_iter().filter(|repair| !(repair.follows_peers && new_peers)) {
                 self.node.note_repair(&self.name, repair.what).await?;
             }
-            let looking = async { (passes_probe(&step).await, loaded::inspect(&step).await) };
+            let looking = async { (passes_probe(host, &step).await, host.certificates(&step).await) };
             let Some((probed, loaded)) = self.unless_superseded(task, looking).await else { return Ok(()) };
             // Nothing is awaited from here to the report, which would otherwise answer for a grant that is not used yet.
             let held = self.node.journal.borrow().assignment.steps.get(&self.name).cloned();
-            let granted = held.as_ref().and_then(|slot| granted_restart(&step, slot));
-            let health = match granted.map(|intent| (intent, hold::reason())) {
+            let granted = held.as_ref().and_then(|slot| granted_restart(host, &step, slot));
+            let health = match granted.map(|intent| (intent, host.hold())) {
                 Some((intent, None)) => {
                     tracing::info!("{}: restarting, to take up new certificates", self.name);
                     return self.update(|record| (record.intent, record.latch) = (Some(intent), None)).await;
@@ -63,7 +63,7 @@ impl Worker {
                 Err(_) if granted.is_some() => (StepState::Blocked, PERIOD_WHILE_UNHEALTHY),
                 Err(_) => (StepState::Unhealthy, PERIOD_WHILE_UNHEALTHY),
             };
-            self.node.report(|report| loaded.record(&self.name, report));
+            self.node.report.send_if_modified(|report| loaded.record(&self.name, report));
             self.report(task, state, health.err().map(trouble));
             let mut journal = self.node.journal.subscribe();
             let woken = async {
@@ -82,17 +82,17 @@ impl Worker {
 }
 
 /// The grant names a run of the unit, so it is spent once that run is over, whatever ended it.
-fn granted_restart(step: &SealedStep, slot: &Slot) -> Option<Intent> {
+fn granted_restart(host: &'static dyn Host, step: &SealedStep, slot: &Slot) -> Option<Intent> {
     let is_for_this_run = !slot.ends_run.is_empty()
         && slot.digest.parse() == Ok(step.digest())
-        && unit::invocation(&step.unit()?.name)? == slot.ends_run;
+        && host.invocation(step.unit()?)? == slot.ends_run;
     is_for_this_run.then_some(Intent { digest: step.digest(), attempt: slot.attempt, restart: true, one_way: false })
 }
 
 /// Goes on past a resource that cannot be repaired, and returns the first such error.
-fn repair(step: &SealedStep) -> (Vec<Repaired>, Result<()>) {
+fn repair(host: &'static dyn Host, step: &SealedStep) -> (Vec<Repaired>, Result<()>) {
     let (mut repairs, mut outcome) = (Vec::new(), Ok(()));
-    if hold::reason().is_some() {
+    if host.hold().is_some() {
         return (repairs, outcome);
     }
     let mut note = |result: Result<Option<String>>, follows_peers| match result {
@@ -101,19 +101,19 @@ fn repair(step: &SealedStep) -> (Vec<Repaired>, Result<()>) {
         Err(_) => {}
     };
     for kind in step.kinds() {
-        let repaired = repair_resource(kind);
+        let repaired = repair_resource(host, kind);
         // Nothing is copied or started from a program that no longer matches the plan.
         if repaired.is_err() && matches!(kind, Kind::Artifact(_)) {
             return (repairs, repaired.map(drop));
         }
         note(repaired, resource::follows_peers(kind));
     }
-    note(step.unit().map_or(Ok(None), start_if_stopped), false);
+    note(step.unit().map_or(Ok(None), |unit| start_if_stopped(host, unit)), false);
     (repairs, outcome)
 }
 
-fn repair_resource(kind: &Kind) -> Result<Option<String>> {
-    let resource = resource::of(kind)?;
+fn repair_resource(host: &'static dyn Host, kind: &Kind) -> Result<Option<String>> {
+    let resource = host.resource(kind)?;
     let Some(drift) = resource.observe()? else { return Ok(None) };
     if let Kind::Credential(it) = kind
         && credential::outgoing(it).is_some()
@@ -127,10 +127,10 @@ fn repair_resource(kind: &Kind) -> Result<Option<String>> {
     Ok(Some(kept.map_or(drift.clone(), |kept| format!("{drift}; kept as {}", kept.display()))))
 }
 
-fn start_if_stopped(unit: &towline_proto::Unit) -> Result<Option<String>> {
-    if unit::seems_active(unit) || !unit::state(unit)?.stopped {
+fn start_if_stopped(host: &'static dyn Host, unit: &towline_proto::Unit) -> Result<Option<String>> {
+    if host.seems_active(unit) || !host.unit_state(unit)?.stopped {
         return Ok(None);
     }
-    unit::start(unit, false)?;
+    host.start(unit, false)?;
     Ok(Some(format!("{} was stopped", unit.name)))
 }

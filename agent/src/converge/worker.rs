@@ -7,7 +7,10 @@ use towline_common::backoff::Backoff;
 use towline_proto::{Digest, Slot, StepReport, StepState, Trouble};
 
 use super::{Node, trouble};
-use crate::journal::{Intent, Journal, Record};
+use crate::{
+    host::Host,
+    journal::{Intent, Journal, Record},
+};
 
 pub struct Worker {
     pub node: Arc<Node>,
@@ -87,6 +90,10 @@ impl Worker {
         }
     }
 
+    pub fn host(&self) -> &'static dyn Host {
+        self.node.host
+    }
+
     pub fn record(&self) -> Record {
         self.node.journal.borrow().steps.get(&self.name).cloned().unwrap_or_default()
     }
@@ -119,7 +126,7 @@ impl Worker {
         let text = |digest: Option<Digest>| digest.map(String::from).unwrap_or_default();
         let step =
             StepReport { running: text(record.running), digest: text(digest), attempt, state: state.into(), trouble };
-        self.node.report(|report| drop(report.steps.insert(self.name.clone(), step)));
+        self.node.set(|report| report.steps.entry(self.name.clone()).or_default(), step);
     }
 }
 

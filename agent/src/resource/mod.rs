@@ -80,13 +80,6 @@ pub fn of(kind: &Kind) -> Result<&dyn Resource> {
     })
 }
 
-/// Converges one resource if it differs.
-pub fn ensure(kind: &Kind) -> Result<()> {
-    let (resource, (kind, id)) = (of(kind)?, kind.identity());
-    let converge = || resource.observe()?.map_or(Ok(()), |_| resource.converge());
-    converge().with_context(|| format!("{kind} {id}"))
-}
-
 /// Whether a reboot loses it.
 pub fn is_volatile(kind: &Kind) -> bool {
     matches!(kind, Kind::Module(_) | Kind::Sysctl(_) | Kind::Address(_) | Kind::Ipv6Forwarding(_) | Kind::Ruleset(_))
@@ -98,7 +91,6 @@ pub fn follows_peers(kind: &Kind) -> bool {
     matches!(kind, Kind::Overlay(_) | Kind::Routes(_))
 }
 
-/// Whether the step could converge now with no help from the controller, and no certificate is due.
 pub fn is_staged(step: &SealedStep) -> bool {
     step.is_understood()
         && step.artifacts().all(|artifact| matches!(artifact.observe(), Ok(None)))
@@ -108,8 +100,7 @@ pub fn is_staged(step: &SealedStep) -> bool {
         && step.credentials().all(credential::is_staged)
 }
 
-/// Gets all that a step needs onto the disk, verified and synced, without touching anything that runs.
-/// Returns what it found damaged and replaced.
+/// Gets all that a step needs onto the disk, verified and synced.
 pub async fn stage(step: &SealedStep, controller: &Controller, downloads: &Cache) -> Result<Vec<String>> {
     ensure!(
         step.is_understood(),

@@ -100,10 +100,10 @@ pub fn reload() -> Result<()> {
     run(&["systemctl", "daemon-reload"]).map(drop)
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct State {
-    loaded: bool,
-    needs_reload: bool,
+    pub loaded: bool,
+    pub needs_reload: bool,
     /// Running, or a one-shot job that succeeded.
     pub active: bool,
     /// systemd has given up on it.
@@ -145,10 +145,6 @@ pub fn is_job(unit: &Unit) -> bool {
 /// The id of a unit's run. systemd keeps it in a link, so looking costs no process, which matters to an idle agent.
 pub fn invocation(name: &str) -> Option<String> {
     Some(std::fs::read_link(format!("/run/systemd/units/invocation:{name}")).ok()?.to_str()?.into())
-}
-
-pub fn seems_active(unit: &Unit) -> bool {
-    is_job(unit) || invocation(&unit.name).is_some()
 }
 
 pub fn is_installed(name: &str) -> bool {

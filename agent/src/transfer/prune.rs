@@ -11,21 +11,17 @@ use std::{
 };
 
 use anyhow::Result;
-use towline_common::{
-    blocking,
-    cache::{Cache, Item, children, surplus},
-};
+use towline_common::cache::{Item, children, surplus};
 use towline_proto::{Digest, SealedStep};
 
 use crate::{
     converge::Node,
-    hold, paths,
     resource::artifact::{self, download},
 };
 
 /// Must not run beside staging. Returns false if it was not the moment.
-pub async fn run(node: &Node, downloads: &Cache) -> Result<bool> {
-    let Some(controller) = node.controller.borrow().clone().filter(|_| hold::reason().is_none()) else {
+pub async fn run(node: &Node) -> Result<bool> {
+    let Some(controller) = node.controller.borrow().clone().filter(|_| node.host.hold().is_none()) else {
         return Ok(false);
     };
     let retention = controller.retention().await?;
@@ -39,12 +35,12 @@ pub async fn run(node: &Node, downloads: &Cache) -> Result<bool> {
     // A step that the node never had has left nothing here.
     steps.extend(digests.iter().filter_map(|&digest| node.step(digest).ok()));
     node.forget_steps_but(&digests)?;
-    let blobs = downloads.directory().to_owned();
-    blocking(move || prune(&blobs, paths::PROGRAMS.as_ref(), &steps, retention.limit)).await?;
+    let host = node.host;
+    host.work(move || host.prune(&steps, retention.limit)).await?;
     Ok(true)
 }
 
-fn prune(blobs: &Path, programs: &Path, steps: &[Arc<SealedStep>], limit: u64) -> Result<()> {
+pub fn prune(blobs: &Path, programs: &Path, steps: &[Arc<SealedStep>], limit: u64) -> Result<()> {
     let mut items = Item::all_in(blobs)?;
     for product in children(programs)?.into_iter().filter(|path| path.is_dir() && !path.is_symlink()) {
         let directories = children(&product)?.into_iter().filter(|path| artifact::is_own(path));

@@ -81,17 +81,25 @@ impl Plan {
 
     /// Renders the nodes that have no steps yet and now can. No step that exists changes.
     pub fn extend(&mut self, ledger: &Ledger) -> bool {
-        let mut grew = false;
-        for name in ledger.nodes.keys() {
-            if self.steps_of(name).is_none()
-                && let Ok(rendered) = render::node(&self.inputs, ledger, name)
-            {
-                self.targets.insert(Target::Node(name.clone()), rendered.node);
-                self.targets.entry(Target::Cluster).or_default().extend(rendered.cluster);
-                grew = true;
-            }
-        }
+        let annex = self.annex(ledger);
+        let grew = !annex.targets.is_empty();
+        self.absorb(annex);
         grew
+    }
+
+    /// Only the steps that `extend` would add.
+    pub fn annex(&self, ledger: &Ledger) -> Self {
+        let mut targets = BTreeMap::<_, Steps>::new();
+        for name in ledger.nodes.keys().filter(|name| self.steps_of(name).is_none()) {
+            let Ok(rendered) = render::node(&self.inputs, ledger, name) else { continue };
+            targets.insert(Target::Node(name.clone()), rendered.node);
+            targets.entry(Target::Cluster).or_default().extend(rendered.cluster);
+        }
+        Self { header: self.header.clone(), inputs: self.inputs.clone(), targets }
+    }
+
+    pub fn absorb(&mut self, annex: Self) {
+        annex.targets.into_iter().for_each(|(target, steps)| self.targets.entry(target).or_default().extend(steps));
     }
 
     pub fn spec(&self) -> &Spec {
@@ -131,7 +139,6 @@ impl Plan {
 
     pub fn peers(&self, ledger: &Ledger) -> Peers {
         let mut peers = render::pod_routes(self);
-        peers.certificate_life = self.spec().certificates.lifetime.0.as_secs();
         for (name, _) in self.nodes() {
             let Some(address) = ledger.address(self.spec(), name) else { continue };
             // One that a restore has left out may come back with the old cluster beside it.

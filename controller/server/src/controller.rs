@@ -9,10 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use tokio::{
-    net::TcpListener,
-    signal::unix::{SignalKind, signal},
-};
+use tokio::signal::unix::{SignalKind, signal};
 use tonic::Code;
 use towline_common::{durable::Document, lock};
 use towline_proto::{ClusterName, ClusterRef};
@@ -23,6 +20,7 @@ use crate::{
     bundle::Imported,
     cluster::Cluster,
     listener,
+    pace::Pace,
     refusal::{invalid, refuse},
     resolve::Memory,
     service, standby,
@@ -52,6 +50,7 @@ pub struct Shared {
     pub artifacts: Artifacts,
     pub imported: Arc<Imported>,
     pub previewed: Memory,
+    pub pace: Pace,
     pub backups: Option<Arc<Scheduled>>,
     /// Where agents find this controller.
     pub addresses: Vec<String>,
@@ -76,7 +75,7 @@ pub async fn serve(Config { place, listen, advertise, backups }: Config) -> Resu
         () = stopped() => return Ok(()),
     };
     let Place { data_dir, etcd } = place;
-    let listener = TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
+    let listener = listener::bind(listen).with_context(|| format!("cannot listen on {listen}"))?;
     let listen = listener.local_addr()?;
     let (trust, artifacts) = (Trust::open(&store)?, Artifacts::new(data_dir.join("artifacts")));
     let imported = Imported::open(&data_dir, artifacts.cache())?;
@@ -90,6 +89,7 @@ pub async fn serve(Config { place, listen, advertise, backups }: Config) -> Resu
         artifacts,
         imported,
         previewed: Memory::default(),
+        pace: Pace::default(),
     });
 
     let mut clusters = BTreeMap::new();

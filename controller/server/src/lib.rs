@@ -10,6 +10,7 @@ mod errand;
 pub mod etcd;
 pub mod keys;
 mod listener;
+mod pace;
 mod pki;
 mod refusal;
 mod resolve;

@@ -1,6 +1,6 @@
 //! Accepts connections, and marks each request with whom its certificate names.
 
-use std::{sync::Arc, time::Duration};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use hyper::server::conn::http2;
@@ -8,9 +8,10 @@ use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use rustls::{ServerConfig, ServerConnection};
 use tokio::{
-    net::{TcpListener, TcpStream},
+    net::{TcpListener, TcpSocket, TcpStream},
     time,
 };
 use tokio_rustls::TlsAcceptor;
@@ -26,6 +27,16 @@ use crate::controller::Shared;
 pub struct Caller {
     pub principal: Principal,
     pub key: Digest,
+}
+
+/// With room for as many agents as the host allows, all calling at once.
+pub fn bind(address: SocketAddr) -> Result<TcpListener> {
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    Ok(socket.listen(u16::MAX.into())?)
 }
 
 /// Never returns.

@@ -1,6 +1,7 @@
 //! Times Towline against the alternatives. Each benchmark ends with one line of JSON that holds its figures.
 
 mod compare;
+mod fleet;
 mod idle;
 mod import;
 mod install;
@@ -36,6 +37,12 @@ struct Options {
     /// The rate of every link in peers, in Mbit/s
     #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u64).range(1..))]
     rate: u64,
+    /// In each of fleet's two large clusters
+    #[arg(long, default_value_t = 5000)]
+    nodes: u32,
+    /// Plans that fleet publishes to see how the store grows
+    #[arg(long, default_value_t = 200)]
+    plans: u32,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -46,6 +53,7 @@ enum Benchmark {
     Peers,
     Transfer,
     Import,
+    Fleet,
 }
 
 fn main() -> ExitCode {
@@ -72,6 +80,10 @@ fn run(options: &Options) -> Result<()> {
                 megabytes: options.megabytes.unwrap_or(100),
                 megabits: options.rate,
             })?,
+            Benchmark::Fleet => {
+                fleet::run(options.nodes, options.plans)?;
+                continue;
+            }
             Benchmark::Import => import::run(schedule(3).runs)?,
             Benchmark::Transfer => transfer::run(options.megabytes.unwrap_or(2000), schedule(1).runs)?,
         };

@@ -52,6 +52,10 @@ impl Lab {
         CONTROLLER.end(Signal::SIGKILL)
     }
 
+    pub fn controller_pid(&self) -> Option<i32> {
+        CONTROLLER.pid()
+    }
+
     /// What every run of the controller has printed.
     pub fn controller_log(&self) -> String {
         CONTROLLER.log()

@@ -4,10 +4,11 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     mem::discriminant,
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Result, bail};
+use tokio::task::block_in_place;
 use towline_plan::{
     Target,
     advance::{Action, Blocker, Errand, Finding, Found, State as RunState, Urgency, advance},
@@ -20,6 +21,8 @@ use crate::{errand, store::Batch};
 /// Events wake the loop. This is for what has none: time-outs and maintenance windows.
 const TICK: Duration = Duration::from_secs(1);
 
+const BRIEF: Duration = Duration::from_millis(25);
+
 const OVERDUE: Duration = Duration::from_secs(180);
 
 /// Far more rounds than any one event leads to.
@@ -28,11 +31,17 @@ const MAX_ROUNDS: usize = 100;
 impl Cluster {
     pub(super) async fn run(self: Arc<Self>) {
         loop {
-            let idle = {
+            let (idle, took) = {
                 let mut state = self.state.lock().await;
-                let settled = self.settle(&mut state).inspect_err(|error| tracing::error!("{}: {error:#}", self.name));
-                settled.is_ok() && state.waiting.is_empty() && state.renewing.is_empty()
+                let began = Instant::now();
+                let settled = block_in_place(|| self.settle(&mut state));
+                let settled = settled.inspect_err(|error| tracing::error!("{}: {error:#}", self.name));
+                (settled.is_ok() && state.waiting.is_empty() && state.renewing.is_empty(), began.elapsed())
             };
+            // A pass looks at every node, so in a large fleet it leaves as much time to the agents' calls as it takes.
+            if took > BRIEF {
+                tokio::time::sleep(took.min(TICK)).await;
+            }
             let _ = tokio::time::timeout(if idle { Duration::MAX } else { TICK }, self.wake.notified()).await;
         }
     }
@@ -45,9 +54,10 @@ impl Cluster {
                 state.extend_plans()?;
                 state.fleet_changed = false;
                 // A frozen controller may know too few nodes, and must not take their routes away.
-                let plans = state.plans.as_ref().filter(|_| !state.observed.rollout.is_frozen());
-                let peers = plans.map(|plans| state.observed.peers(&plans.active));
-                self.peers.send_if_modified(|sent| std::mem::replace(sent, peers) != *sent);
+                match state.plans.as_ref().filter(|_| !state.observed.rollout.is_frozen()) {
+                    Some(plans) => self.peers.publish(state.observed.peers(&plans.active), state.lifetime().0),
+                    None => self.peers.withdraw(),
+                }
             }
             let Some(plans) = &state.plans else { return Ok(()) };
             let decision = advance(plans, &state.observed, self.now());
@@ -85,8 +95,11 @@ impl Cluster {
                 _ => {}
             }
         }
-        let enrolled = state.observed.ledger.nodes.len();
+        let (enrolled, last_good) = (state.observed.ledger.nodes.len(), state.observed.rollout.last_good);
         state.commit(Batch::default(), actions)?;
+        if let Some(plan) = state.observed.rollout.last_good.filter(|&it| Some(it) != last_good) {
+            tracing::info!("{}: completed plan {plan}", self.name);
+        }
         if state.observed.ledger.nodes.len() < enrolled {
             self.sessions.end_revoked(&state.observed.ledger);
         }

@@ -1,6 +1,7 @@
 //! Plans in the store. Each holds only how it differs from its parent, and names its steps and inputs by digest.
 
 use std::{
+    borrow::Cow,
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
@@ -130,16 +131,17 @@ impl State {
         let Some(current) = &self.plans else { return Ok(()) };
         let (mut ledger, mut batch, mut annexes) = (self.observed.ledger.clone(), Batch::default(), Vec::new());
         ledger.allot(current.active.spec());
-        let mut plans: Vec<Plan> = current.all().cloned().collect();
-        let mut ahead = ledger.clone();
-        for (plan, before) in plans.iter_mut().zip(current.all()) {
-            self.observed.rollout.owed(&before.header).iter().for_each(|amendment| ahead.amend(amendment));
-            if plan.extend(&ahead) {
+        let (mut ahead, mut plans) = (Cow::Borrowed(&ledger), Vec::new());
+        for plan in current.all() {
+            self.observed.rollout.owed(&plan.header).iter().for_each(|amendment| ahead.to_mut().amend(amendment));
+            let added = plan.annex(&ahead);
+            if !added.targets.is_empty() {
                 let number = self.history.next_annex() + annexes.len() as u64;
-                let annex = Annex { plan: plan.header.number, delta: delta(&before.digests(), &plan.digests()) };
+                let annex = Annex { plan: plan.header.number, delta: delta(&Digests::new(), &added.digests()) };
                 batch.put(format!("annex/{number}"), &annex)?;
                 annexes.push((number, annex));
             }
+            plans.push(added);
         }
         self.commit_steps(&plans, ledger, batch, Vec::new())?;
         self.history.annexes.extend(annexes);
@@ -147,7 +149,7 @@ impl State {
             .iter_mut()
             .flat_map(|it| [&mut it.active].into_iter().chain(&mut it.queued))
             .zip(plans)
-            .for_each(|(old, new)| *old = new);
+            .for_each(|(plan, added)| plan.absorb(added));
         Ok(())
     }
 

@@ -10,6 +10,7 @@ mod forget;
 mod freeze;
 mod history;
 mod kubeconfigs;
+mod peers;
 mod procedure;
 mod propose;
 mod publish;
@@ -33,10 +34,10 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use towline_common::unix_seconds;
 use towline_plan::{Inputs, advance::Now};
-use towline_proto::{ClusterName, Peers};
+use towline_proto::ClusterName;
 pub use vault::{Secret, Vault};
 
-use self::session::Sessions;
+use self::{peers::PeerTable, session::Sessions};
 use crate::{controller::Shared, errand, resolve::Upstream, transfer::Transfers, tunnel};
 
 pub struct Cluster {
@@ -51,7 +52,7 @@ pub struct Cluster {
     pub wake: Notify,
     /// `advance` has looked.
     pub advanced: watch::Sender<()>,
-    peers: watch::Sender<Option<Peers>>,
+    pub peers: PeerTable,
     /// The generations that the API is known to give rights to.
     bound: watch::Sender<Option<towline_plan::ledger::Roles>>,
     kubernetes: OnceLock<kube::Client>,
@@ -78,7 +79,7 @@ impl Cluster {
             shelving: Mutex::default(),
             wake: Notify::new(),
             advanced: watch::Sender::default(),
-            peers: watch::Sender::default(),
+            peers: PeerTable::default(),
             bound: watch::Sender::default(),
             kubernetes: OnceLock::new(),
             upstream: None.into(),

@@ -155,7 +155,7 @@ impl Cluster {
         let is_known = rollout.ahead.contains(&node) || rollout.skipped.contains(&node);
         if hello.held > stored.as_ref().and_then(|it| it.order) && !is_known {
             // Its table of peers is as old as its assignments, and would take routes away.
-            self.peers.send_replace(None);
+            self.peers.withdraw();
             tracing::error!("{}: {node} is ahead of this controller, so the cluster is frozen", self.name);
             let mut rollout = state.observed.rollout.clone();
             rollout.ahead.insert(node.clone());
@@ -186,20 +186,28 @@ impl Cluster {
 
         // Only the latest assignment and table matter, so an agent that reads slowly has no queue to grow.
         let assignments = WatchStream::new(session.assignment.subscribe()).filter_map(ready).map(Kind::Assignment);
-        let peers = WatchStream::new(self.peers.subscribe()).filter_map(ready).map(Kind::Peers);
+        let peers = self.peers.notices().map(Kind::Notice);
         let messages = stream::select(stream::select(peers, assignments), ReceiverStream::new(queued));
         let messages = messages.take_until(session.ended.clone().cancelled_owned());
         tokio::spawn(self.clone().refresh_host(node.clone(), session.clone()));
-        tokio::spawn(self.listen(node, session, inbox));
+        tokio::spawn(self.listen((node, key), session, inbox));
         Ok(messages)
     }
 
-    async fn listen(self: Arc<Self>, node: NodeName, session: Arc<Session>, mut inbox: Streaming<FromAgent>) {
+    async fn listen(
+        self: Arc<Self>,
+        (node, key): (NodeName, Digest),
+        session: Arc<Session>,
+        mut inbox: Streaming<FromAgent>,
+    ) {
         tracing::info!("{}: {node} connected", self.name);
         while let Some(Ok(Ok(Some(message)))) =
             session.ended.run_until_cancelled(timeout(SILENCE, inbox.message())).await
         {
             session.heard.send_replace(());
+            if self.shared.pace.admit(key).await.is_err() {
+                break;
+            }
             match message.kind {
                 Some(from_agent::Kind::Report(report)) => self.take_report(&node, &session, report).await,
                 Some(from_agent::Kind::Facts(facts)) => {

@@ -8,8 +8,9 @@ use tonic::{Code, Extensions, Request, Status, Streaming};
 use towline_common::{identity::Principal, pipe};
 use towline_plan::blob::Blob;
 use towline_proto::{
-    Certificate, Chunk, Digest, Digests, DownloadRequest, Empty, FromAgent, NodeName, Progress, Retention, Route,
-    SecretRequest, SecretValue, SignRequest, StepBytes, ToAgent, agent_server::Agent, from_agent, progress,
+    Certificate, Chunk, Digest, Digests, DownloadRequest, Empty, FromAgent, NodeName, PeersChange, PeersRequest,
+    Progress, Retention, Route, SecretRequest, SecretValue, SignRequest, StepBytes, ToAgent, agent_server::Agent,
+    from_agent, progress,
 };
 
 use super::{Answer, Messages};
@@ -33,6 +34,7 @@ impl Controller {
         let Some(Caller { principal: Principal::Node { cluster, node }, key }) = extensions.get() else {
             return Err(denied("this call needs a node's certificate"));
         };
+        self.shared.pace.admit(*key).await?;
         match self.get(cluster) {
             Some(cluster) if cluster.is_enrolled(node, *key).await => {
                 Ok(Node { cluster, name: node.clone(), key: *key })
@@ -71,6 +73,14 @@ impl Agent for Controller {
 
     async fn get_steps(&self, request: Request<Digests>) -> Answer<StepBytes> {
         self.as_node(request, Node::steps).await
+    }
+
+    async fn get_peers(&self, request: Request<PeersRequest>) -> Answer<PeersChange> {
+        self.as_node(request, |node, request| async move {
+            let change = node.cluster.peers.change_from(request.held.parse().ok());
+            change.ok_or_else(|| refuse(Code::FailedPrecondition, "the controller has no current table of peers"))
+        })
+        .await
     }
 
     async fn get_secret(&self, request: Request<SecretRequest>) -> Answer<SecretValue> {

@@ -17,7 +17,7 @@ use crate::resource::{
 const NOTICE: i64 = 70;
 
 #[derive(Default)]
-pub struct Inspection {
+pub struct Certificates {
     certificates: Vec<Loaded>,
     /// The run of the step's unit, if it has to end.
     stale: Option<String>,
@@ -25,20 +25,22 @@ pub struct Inspection {
     pub is_settling: bool,
 }
 
-impl Inspection {
+impl Certificates {
     /// Takes the place of what the report said of this step, and drops what it said of steps that are gone.
-    pub fn record(self, step: &str, report: &mut Report) {
+    /// Returns whether that changed it.
+    pub fn record(self, step: &str, report: &mut Report) -> bool {
+        let before = (report.certificates.clone(), report.stale.remove(step));
         report.certificates.retain(|it| it.step != step && report.steps.contains_key(&it.step));
         report.certificates.extend(self.certificates);
         report.certificates.sort_by(|a, b| a.step.cmp(&b.step));
         report.expires = report.certificates.iter().map(|it| it.expires).min().unwrap_or_default();
-        report.stale.remove(step);
-        report.stale.extend(self.stale.map(|run| (step.into(), run)));
+        report.stale.extend(self.stale.clone().map(|run| (step.into(), run)));
+        before.0 != report.certificates || before.1 != self.stale
     }
 }
 
-pub async fn inspect(step: &Step) -> Inspection {
-    let (mut found, mut is_settling, now) = (Inspection::default(), false, unix_seconds());
+pub async fn inspect(step: &Step) -> Certificates {
+    let (mut found, mut is_settling, now) = (Certificates::default(), false, unix_seconds());
     let run = step.unit().and_then(|it| Some((unit::invocation(&it.name)?, started_millis(&it.name)?)));
     let mut note = |path: &str, expires, superseded, stale: bool| {
         found.certificates.push(Loaded { step: step.name.clone(), path: path.into(), expires, superseded });
@@ -59,7 +61,7 @@ pub async fn inspect(step: &Step) -> Inspection {
     if let (life @ 1.., Some((_, started))) = (i64::from(step.inner_certificate_life), &run) {
         note("", started / 1000 + life, false, now > started / 1000 + life / 2);
     }
-    Inspection { is_settling, ..found }
+    Certificates { is_settling, ..found }
 }
 
 /// systemd makes this link anew for each run.
