@@ -77,7 +77,15 @@ impl<'a> Cluster<'a> {
     }
 
     pub fn apply(&self) -> Result<String> {
-        self.lab.towline(&["apply", "-f", &self.name, "--yes", "--timeout", &format!("{}s", PATIENCE.as_secs())])
+        self.lab.towline(&[
+            "apply",
+            "-f",
+            &self.name,
+            "--yes",
+            "--allow=one-way",
+            "--timeout",
+            &format!("{}s", PATIENCE.as_secs()),
+        ])
     }
 
     /// Returns how long it was from the first call to enrol until every Node was Ready. Then it waits for the rest.

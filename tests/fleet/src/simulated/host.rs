@@ -215,7 +215,7 @@ impl Host for Memory {
     }
 
     fn standing(&self, _: &Trial) -> Result<Standing> {
-        bail!("a host in memory cannot change its agent")
+        Ok(Standing::Adopted)
     }
 
     fn advance_task(&self, _: &Task, _: bool) -> Result<(TaskState, Option<Trouble>)> {
