@@ -43,6 +43,6 @@ pub fn digest() -> Option<Digest> {
 }
 
 pub fn change(change: &PeersChange) -> Result<()> {
-    let table = change.applied_to(&durable::read(&paths::state("peers"))?.unwrap_or_default());
+    let table = change.applied_to(&durable::read(&paths::state("peers")).ok().flatten().unwrap_or_default());
     durable::write(&paths::state("peers"), 0o600, &*table.context("it is not the table that the controller named")?)
 }

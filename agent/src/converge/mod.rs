@@ -20,6 +20,7 @@ use towline_common::backoff::Backoff;
 use towline_proto::{Assignment, Digest, Trouble};
 
 use crate::{
+    connection::Unanswered,
     host::{Host, Linux},
     journal::{self, Journal},
     resource,
@@ -79,17 +80,18 @@ async fn accept(node: &Arc<Node>, assignment: Assignment) -> Result<()> {
 }
 
 async fn accept_peers(node: &Node) {
-    let (mut offered, mut backoff) = (node.offered_peers.subscribe(), Backoff::up_to(Duration::from_secs(30)));
-    let mut wants_whole = false;
+    const RETRY: Backoff = Backoff::up_to(Duration::from_secs(30));
+    let (mut offered, mut backoff, mut wants_whole) = (node.offered_peers.subscribe(), RETRY, false);
     while offered.changed().await.is_ok() {
         let Some(wanted) = *offered.borrow_and_update() else { continue };
-        let outcome = fetch_peers(node, wanted, wants_whole).await;
-        wants_whole = outcome.is_err();
-        if let Err(error) = outcome {
-            tracing::warn!("cannot get the table of peers: {error:#}");
-            backoff.wait().await;
-            offered.mark_changed();
-        }
+        let Err(error) = fetch_peers(node, wanted, wants_whole).await else {
+            (backoff, wants_whole) = (RETRY, false);
+            continue;
+        };
+        tracing::warn!("cannot get the table of peers: {error:#}");
+        wants_whole |= !error.is::<Unanswered>();
+        let _ = tokio::time::timeout(backoff.delay(), offered.changed()).await;
+        offered.mark_changed();
     }
 }
 
