@@ -37,3 +37,13 @@ pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
 pub fn log_to_stderr() {
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
 }
+
+/// Downloads and drafts leave megabytes free in the middle of the heap, which glibc would keep for good.
+pub fn release_memory() {
+    #[cfg(target_env = "gnu")]
+    #[allow(unsafe_code)]
+    // SAFETY: malloc_trim takes no pointer, and is safe to call from any thread.
+    unsafe {
+        nix::libc::malloc_trim(0);
+    }
+}

@@ -107,7 +107,7 @@ impl Host for Linux {
     }
 
     fn tidy(&self, steps: &[Arc<SealedStep>]) -> Result<()> {
-        release_memory();
+        towline_common::release_memory();
         vault::keep_only(steps)
     }
 
@@ -157,15 +157,5 @@ impl Host for Linux {
 
     fn log_tail(&self, unit: &Unit) -> Result<String> {
         unit::log_tail(unit)
-    }
-}
-
-/// Downloads leave megabytes free in the middle of the heap, which glibc would keep for good.
-fn release_memory() {
-    #[cfg(target_env = "gnu")]
-    #[allow(unsafe_code)]
-    // SAFETY: malloc_trim takes no pointer, and is safe to call from any thread.
-    unsafe {
-        nix::libc::malloc_trim(0);
     }
 }

@@ -1,7 +1,7 @@
 //! A plan: a numbered, immutable version of a cluster.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     fmt,
     sync::Arc,
 };
@@ -83,23 +83,33 @@ impl Plan {
     pub fn extend(&mut self, ledger: &Ledger) -> bool {
         let annex = self.annex(ledger);
         let grew = !annex.targets.is_empty();
-        self.absorb(annex);
+        self.absorb(annex, &HashMap::new());
         grew
     }
 
     /// Only the steps that `extend` would add.
     pub fn annex(&self, ledger: &Ledger) -> Self {
-        let mut targets = BTreeMap::<_, Steps>::new();
+        let (mut targets, mut seen) = (BTreeMap::<_, Steps>::new(), HashMap::new());
         for name in ledger.nodes.keys().filter(|name| self.steps_of(name).is_none()) {
-            let Ok(rendered) = render::node(&self.inputs, ledger, name) else { continue };
+            let Ok(mut rendered) = render::node(&self.inputs, ledger, name) else { continue };
+            // Most steps are the same on every node.
+            rendered
+                .node
+                .values_mut()
+                .for_each(|step| *step = seen.entry(step.digest()).or_insert_with(|| step.clone()).clone());
             targets.insert(Target::Node(name.clone()), rendered.node);
             targets.entry(Target::Cluster).or_default().extend(rendered.cluster);
         }
         Self { header: self.header.clone(), inputs: self.inputs.clone(), targets }
     }
 
-    pub fn absorb(&mut self, annex: Self) {
-        annex.targets.into_iter().for_each(|(target, steps)| self.targets.entry(target).or_default().extend(steps));
+    /// Shares the steps that are `known` already.
+    pub fn absorb(&mut self, annex: Self, known: &HashMap<Digest, Arc<SealedStep>>) {
+        for (target, steps) in annex.targets {
+            let shared =
+                steps.into_iter().map(|(name, step)| (name, known.get(&step.digest()).cloned().unwrap_or(step)));
+            self.targets.entry(target).or_default().extend(shared);
+        }
     }
 
     pub fn spec(&self) -> &Spec {

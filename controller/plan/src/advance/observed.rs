@@ -63,8 +63,9 @@ impl Observed {
     }
 
     pub fn learn(&mut self, plan: &Plan) {
-        let steps = plan.targets.values().flat_map(|steps| steps.values());
-        self.steps.extend(steps.map(|step| (step.digest(), step.clone())));
+        for step in plan.targets.values().flat_map(|steps| steps.values()) {
+            self.steps.entry(step.digest()).or_insert_with(|| step.clone());
+        }
     }
 }
 

@@ -42,7 +42,10 @@ impl Cluster {
             if took > BRIEF {
                 tokio::time::sleep(took.min(TICK)).await;
             }
-            let _ = tokio::time::timeout(if idle { Duration::MAX } else { TICK }, self.wake.notified()).await;
+            if tokio::time::timeout(TICK, self.wake.notified()).await.is_err() && idle {
+                block_in_place(towline_common::release_memory);
+                self.wake.notified().await;
+            }
         }
     }
 

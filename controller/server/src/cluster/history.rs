@@ -149,7 +149,7 @@ impl State {
             .iter_mut()
             .flat_map(|it| [&mut it.active].into_iter().chain(&mut it.queued))
             .zip(plans)
-            .for_each(|(plan, added)| plan.absorb(added));
+            .for_each(|(plan, added)| plan.absorb(added, &self.observed.steps));
         Ok(())
     }
 

@@ -87,6 +87,9 @@ async fn attempt(cluster: &Arc<Cluster>, errand: &Errand, age: Duration) -> Resu
             let step = step(cluster, digest).await?;
             let first = step.kinds().next();
             match first {
+                Some(Kind::NodeRecord(record)) if is_written(cluster, record, *digest).await => {
+                    Ok(Found::Pending("written".into()))
+                }
                 Some(Kind::NodeRecord(record)) => {
                     node::converge(&client, record, *digest, &versions(cluster, record).await).await
                 }
@@ -133,6 +136,11 @@ async fn attempt(cluster: &Arc<Cluster>, errand: &Errand, age: Duration) -> Resu
 
 async fn step(cluster: &Cluster, digest: &Digest) -> Result<Arc<SealedStep>> {
     cluster.state.lock().await.observed.steps.get(digest).cloned().context("no such step")
+}
+
+/// In a large fleet, the engine may take several tries' time to notice.
+async fn is_written(cluster: &Cluster, record: &NodeRecord, digest: Digest) -> bool {
+    cluster.state.lock().await.observed.kube_node(&record.name).is_some_and(|it| it.step == Some(digest))
 }
 
 /// Every version of a Node that a plan has had. A new Node has no earlier one to look for.

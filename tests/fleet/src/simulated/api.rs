@@ -58,6 +58,8 @@ impl Api {
             }
             Method::GET => objects.get(path).cloned(),
             Method::DELETE => objects.remove(path),
+            // The caller has given up halfway.
+            _ if !body.is_object() => None,
             Method::POST => {
                 let path = format!("{path}/{}", body["metadata"]["name"].as_str().unwrap_or_default());
                 Some(objects.get(&path).cloned().unwrap_or_else(|| self.write(&mut objects, path, body)))
