@@ -155,8 +155,8 @@ impl<'a> Engine<'a> {
                 let blocker = match self.observed.reports.contains_key(name) {
                     true => blocker,
                     false => Urgency::Stalled
-                        .because("it is leaving, and cannot be reached")
-                        .next(format!("start its agent, or `towline node remove {name} --force`")),
+                        .because("it is leaving, and waits for its agent to connect")
+                        .next(format!("if the host is gone for good, `towline node remove {name} --force`")),
                 };
                 self.wait(Target::Node(name.clone()), blocker);
             }

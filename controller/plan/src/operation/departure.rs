@@ -54,7 +54,11 @@ impl Departure {
     pub(super) fn replacement(&self, at: &Situation) -> Result<Vec<Stage>, Fault> {
         let (name, observed) = (&self.node, at.observed);
         if !at.current.last().spec().nodes.contains_key(name) {
-            return Err(fault(format!("{name} is not in the spec"), format!("use `towline node remove {name}`")));
+            let fix = match observed.ledger.nodes.contains_key(name) {
+                true => format!("use `towline node remove {name}`"),
+                false => "see `towline status` for the names".into(),
+            };
+            return Err(fault(format!("{name} is not in the spec"), fix));
         }
         let forgetting = forget(name, &observed.ledger).ok_or_else(|| {
             let fix =
