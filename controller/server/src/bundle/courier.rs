@@ -1,9 +1,9 @@
 //! Resolves and downloads for a spec on the operator's machine, with the very code that a controller uses.
 
-use std::{collections::BTreeSet, path::Path};
+use std::{collections::BTreeSet, path::Path, sync::OnceLock};
 
 use anyhow::{Context as _, Result};
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, future::ready, stream};
 use serde::{Deserialize, Serialize};
 use towline_plan::{
     blob::{Blob, Platform},
@@ -91,6 +91,14 @@ impl Courier {
             }
             self.artifacts.fetch(&blob, upstream).await.context(blob.title)
         };
-        stream::iter(blobs.clone()).map(download).buffer_unordered(2).try_collect().await
+        // One that is under way is seen through. Cut short, it could still write to a cache that is being removed.
+        let failure = OnceLock::new();
+        let downloads = stream::iter(blobs.clone()).take_while(|_| ready(failure.get().is_none())).map(download);
+        let note = |outcome: Result<()>| {
+            let _ = outcome.map_err(|error| failure.set(error));
+            ready(())
+        };
+        downloads.buffer_unordered(2).for_each(note).await;
+        failure.into_inner().map_or(Ok(()), Err)
     }
 }
