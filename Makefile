@@ -3,16 +3,19 @@ ifneq ($(shell id -u),0)
 AS_ROOT := --config 'target."cfg(unix)".runner = ["sudo", "--preserve-env", "env", "PATH=$(PATH)"]'
 endif
 
-.PHONY: demo test bench packages lab
+.PHONY: demo test soak bench packages lab
 
 demo: packages lab
 	cargo lab demo
 
 # Always the whole workspace: any other choice of packages has other features, and builds the dependencies again.
-test: packages
+test soak: packages
 	cargo test --workspace --no-run
 	"$(or $(CARGO_TARGET_DIR),target)/debug/lab" setup
-	cargo test --workspace --no-fail-fast $(AS_ROOT) -- --test-threads=1
+	cargo test --workspace --no-fail-fast $(AS_ROOT) -- --test-threads=1 $(SELECT)
+
+# The two slowest scenarios, which `test` lists as ignored.
+soak: SELECT := --ignored
 
 bench: packages lab
 	cargo run --quiet --package towline-bench -- $(NAME)

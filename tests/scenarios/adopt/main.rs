@@ -20,6 +20,7 @@ fn a_kubeadm_cluster_is_adopted_handed_back_in_part_and_upgraded() {
 }
 
 #[test]
+#[ignore = "slow; `make soak` runs it"]
 fn a_cluster_in_kubesprays_layout_is_adopted_and_upgraded() {
     let (cluster, users) = &mut Users::of(Layout::Kubespray).unwrap();
     checks! {

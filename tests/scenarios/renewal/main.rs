@@ -11,6 +11,7 @@ use towline_scenarios::{checks, cluster::Cluster, load::Writer};
 use crate::lifetimes::Watch;
 
 #[test]
+#[ignore = "slow; `make soak` runs it"]
 fn a_cluster_runs_through_three_lifetimes_with_no_failed_request() {
     let lab = Lab::fresh().unwrap();
     let spec = ["cp1", "cp2"].iter().fold(lab.spec().unwrap(), |spec, name| spec.node(name, &[ETCD, CONTROL_PLANE]));
