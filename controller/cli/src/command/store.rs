@@ -52,6 +52,7 @@ impl PlaceArgs {
     pub fn into_owned_place(self) -> Result<Place> {
         let place = self.place()?;
         if let Some(directory) = place.data_dir.metadata().ok().filter(|_| unistd::geteuid().is_root()) {
+            unistd::setgroups(&[])?;
             unistd::setgid(directory.gid().into()).and_then(|()| unistd::setuid(directory.uid().into()))?;
         }
         Ok(place)
