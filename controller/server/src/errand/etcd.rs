@@ -16,19 +16,31 @@ use crate::{
 };
 
 #[derive(prost::Message)]
-struct RangeRequest {
+pub struct RangeRequest {
     #[prost(bytes, tag = "1")]
-    key: Vec<u8>,
+    pub key: Vec<u8>,
     #[prost(bytes, tag = "2")]
-    range_end: Vec<u8>,
+    pub range_end: Vec<u8>,
+    #[prost(int64, tag = "3")]
+    pub limit: i64,
     #[prost(bool, tag = "9")]
-    count_only: bool,
+    pub count_only: bool,
 }
 
 #[derive(prost::Message)]
-struct RangeResponse {
+pub struct RangeResponse {
+    #[prost(message, repeated, tag = "2")]
+    pub kvs: Vec<KeyValue>,
     #[prost(uint64, tag = "4")]
     count: u64,
+}
+
+#[derive(prost::Message)]
+pub struct KeyValue {
+    #[prost(string, tag = "1")]
+    pub key: String,
+    #[prost(bytes, tag = "5")]
+    pub value: Vec<u8>,
 }
 
 #[derive(prost::Message)]
@@ -121,7 +133,7 @@ impl Member {
 
     /// The read is linearizable, so it takes a quorum and a member that has caught up with it.
     async fn count(&mut self, from: &str, until: &str) -> Result<u64> {
-        let read = RangeRequest { key: from.into(), range_end: until.into(), count_only: true };
+        let read = RangeRequest { key: from.into(), range_end: until.into(), limit: 0, count_only: true };
         let answer = self.call::<RangeResponse>("/etcdserverpb.KV/Range", read).await?.message().await?;
         Ok(answer.context("etcd sent no answer")?.count)
     }

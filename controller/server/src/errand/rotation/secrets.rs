@@ -20,7 +20,10 @@ use towline_proto::Digest;
 use super::{none_of, pick};
 use crate::{
     cluster::Cluster,
-    errand::rejected,
+    errand::{
+        etcd::{KeyValue, RangeRequest, RangeResponse},
+        rejected,
+    },
     keys::pem,
     tunnel::{self, Service},
 };
@@ -29,30 +32,6 @@ use crate::{
 const PAGE: i64 = 32;
 /// Requests in flight.
 const AT_ONCE: usize = 8;
-
-#[derive(prost::Message)]
-struct RangeRequest {
-    #[prost(bytes, tag = "1")]
-    key: Vec<u8>,
-    #[prost(bytes, tag = "2")]
-    range_end: Vec<u8>,
-    #[prost(int64, tag = "3")]
-    limit: i64,
-}
-
-#[derive(prost::Message)]
-struct RangeResponse {
-    #[prost(message, repeated, tag = "2")]
-    kvs: Vec<KeyValue>,
-}
-
-#[derive(prost::Message)]
-struct KeyValue {
-    #[prost(string, tag = "1")]
-    key: String,
-    #[prost(bytes, tag = "5")]
-    value: Vec<u8>,
-}
 
 /// Nothing renews these tokens, and to issue one again ends the old at once, wherever it has been copied to.
 pub async fn tokens(client: &Client, set: &KeySet, reissue: bool) -> Result<Found> {
@@ -104,10 +83,15 @@ async fn scan(cluster: &Arc<Cluster>) -> Result<(usize, Vec<(String, String)>)> 
     let (mut from, end) = (folder.clone(), format!("{}0", folder.trim_end_matches('/')));
     let (mut count, mut stale) = (0, Vec::new());
     loop {
-        let request = Request::new(RangeRequest { key: from.into(), range_end: end.clone().into(), limit: PAGE });
+        let request = Request::new(RangeRequest {
+            key: from.into(),
+            range_end: end.clone().into(),
+            limit: PAGE,
+            count_only: false,
+        });
         etcd.ready().await?;
         let answer = etcd.unary(request, PathAndQuery::from_static("/etcdserverpb.KV/Range"), ProstCodec::default());
-        let RangeResponse { kvs } = answer.await?.into_inner();
+        let RangeResponse { kvs, .. } = answer.await?.into_inner();
         let Some(last) = kvs.last() else { return Ok((count, stale)) };
         (from, count) = (format!("{}\0", last.key), count + kvs.len());
         for KeyValue { key, .. } in kvs.iter().filter(|it| !it.value.starts_with(prefix.as_bytes())) {
