@@ -80,11 +80,8 @@ impl Plan {
     }
 
     /// Renders the nodes that have no steps yet and now can. No step that exists changes.
-    pub fn extend(&mut self, ledger: &Ledger) -> bool {
-        let annex = self.annex(ledger);
-        let grew = !annex.targets.is_empty();
-        self.absorb(annex, &HashMap::new());
-        grew
+    pub fn extend(&mut self, ledger: &Ledger) {
+        self.absorb(self.annex(ledger), &HashMap::new());
     }
 
     /// Only the steps that `extend` would add.
